@@ -1,0 +1,83 @@
+//! A function in CLIF, with what CLIF has no words for. It is all that a back end reads.
+
+use cranelift_codegen::ir::{self, UserExternalName};
+use farjit_link::{SymbolRef, UnitId};
+
+/// Blocks are laid out so that each comes after all that dominate it, and all are reachable.
+#[derive(Clone)]
+pub struct Clif {
+    pub function: ir::Function,
+    pub thunks: Vec<Thunk>,
+    pub exceptions: Option<Exceptions>,
+    pub traits: Traits,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Traits {
+    /// It calls helpers that move or copy its frame, or it writes to its caller's arguments. Only Cranelift
+    /// compiles it, it is never inlined, and nothing is inlined into it.
+    pub handles_own_frame: bool,
+    /// Floating-point operations must stay where they are.
+    pub strict_fp: bool,
+    pub never_inline: bool,
+    pub always_inline: bool,
+}
+
+/// What a call or a `symbol_value` refers to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Name {
+    Symbol(SymbolRef),
+    /// An index into [`Clif::thunks`].
+    Thunk(u32),
+}
+
+const THUNK_NAMESPACE: u32 = u32::MAX;
+
+impl From<Name> for UserExternalName {
+    fn from(name: Name) -> Self {
+        match name {
+            Name::Symbol(SymbolRef { unit, index }) => Self::new(unit.0, index),
+            Name::Thunk(index) => Self::new(THUNK_NAMESPACE, index),
+        }
+    }
+}
+
+impl From<&UserExternalName> for Name {
+    fn from(&UserExternalName { namespace, index }: &UserExternalName) -> Self {
+        match namespace {
+            THUNK_NAMESPACE => Self::Thunk(index),
+            unit => Self::Symbol(SymbolRef { unit: UnitId(unit), index }),
+        }
+    }
+}
+
+/// A few machine instructions that CLIF cannot express, placed after the function that calls them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Thunk {
+    pub code: Vec<u8>,
+    /// The offsets of the 32-bit fields that end a `call` or `jmp`, and where each goes.
+    pub branches: Vec<(u32, SymbolRef)>,
+}
+
+/// What a function's landing pads accept. Exception tag `n` of a `try_call` is `pads[n]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Exceptions {
+    pub personality: SymbolRef,
+    /// Type `n` has the selector `n + 1`. `None` catches everything.
+    pub types: Vec<Option<SymbolRef>>,
+    pub pads: Vec<Pad>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pad {
+    pub clauses: Vec<Clause>,
+    pub cleanup: bool,
+}
+
+/// The numbers index [`Exceptions::types`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Clause {
+    Catch(u32),
+    /// Takes any exception that is of none of these types, with a negative selector.
+    Filter(Vec<u32>),
+}

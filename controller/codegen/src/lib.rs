@@ -1,0 +1,9 @@
+//! farjit's compilers: LLVM IR to Cranelift IR (CLIF), and CLIF to machine code by either tier.
+#![forbid(unsafe_code)]
+
+pub mod backend;
+mod clif;
+pub mod lower;
+pub mod runtime;
+
+pub use clif::*;

@@ -1,0 +1,5 @@
+//! Facts about a body.
+
+mod cfg;
+
+pub use cfg::Cfg;

@@ -1,0 +1,18 @@
+//! LLVM IR without LLVM: one model, read from text or bitcode.
+//!
+//! Opening a [`Module`] only indexes it. Function bodies and initialisers are decoded when asked for, from any
+//! thread, and each result stands alone: it refers to the module's types and globals and to nothing else.
+#![forbid(unsafe_code)]
+
+mod analysis;
+mod bitcode;
+mod error;
+pub mod limits;
+mod model;
+pub mod passes;
+mod text;
+mod verify;
+
+pub use analysis::*;
+pub use error::{Error, ErrorKind, Position, Result};
+pub use model::*;

@@ -1,0 +1,14 @@
+//! Bounds on what a module may hold. Each is far above real use; past one, input is refused.
+
+/// The size of a module file.
+pub const FILE_BYTES: usize = u32::MAX as usize;
+/// How deeply types, constants and metadata may nest.
+pub const NESTING: u32 = 256;
+/// The width of an integer type, as in LLVM.
+pub const INTEGER_BITS: u32 = 1 << 23;
+/// The lanes of a vector type.
+pub const VECTOR_LANES: u32 = 1 << 16;
+/// The size of any one type.
+pub const TYPE_BYTES: u64 = 1 << 61;
+/// The size of an initialiser that is not all zero.
+pub const INITIALIZER_BYTES: u64 = 1 << 31;

@@ -1,0 +1,114 @@
+//! A decoded function.
+
+use std::ops::Range;
+
+use crate::{Block, Call, GlobalId, Op, Value, Values};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Inst {
+    pub op: Op,
+    /// [`Value::NONE`] if the instruction gives nothing.
+    pub result: Value,
+    /// The byte offset in IR text, for [`crate::Module::position`]. Bitcode gives 0.
+    pub offset: u32,
+}
+
+impl Value {
+    pub const NONE: Value = Value(u32::MAX);
+}
+
+/// Readers promise that every id is in range, that every result in use is defined exactly once, and that each
+/// block ends with its only terminator. The verifier checks the rest. Calls of `llvm.dbg.*` are left out.
+#[derive(Clone, Debug)]
+pub struct Body {
+    pub function: GlobalId,
+    /// The first values are the arguments, in order.
+    pub values: Values,
+    pub insts: Vec<Inst>,
+    /// Each block's run of `insts`.
+    pub blocks: Vec<Range<u32>>,
+    pub calls: Vec<Call>,
+    pub personality: Option<Value>,
+}
+
+impl Body {
+    pub fn new(function: GlobalId) -> Self {
+        let (insts, blocks, calls) = Default::default();
+        Self { function, values: Values::default(), insts, blocks, calls, personality: None }
+    }
+
+    #[inline]
+    pub fn block(&self, block: Block) -> &[Inst] {
+        let Range { start, end } = self.blocks[block.index()];
+        &self.insts[start as usize..end as usize]
+    }
+
+    #[inline]
+    pub fn terminator(&self, block: Block) -> &Inst {
+        &self.insts[self.blocks[block.index()].end as usize - 1]
+    }
+
+    /// Visits a block once for each edge to it.
+    #[inline]
+    pub fn for_each_successor(&self, block: Block, mut visit: impl FnMut(Block)) {
+        match self.terminator(block).op {
+            Op::Jump(target) => visit(target),
+            Op::Branch { then: first, otherwise: second, .. } | Op::Invoke { normal: first, unwind: second, .. } => {
+                visit(first);
+                visit(second);
+            }
+            Op::Switch { default, cases, .. } => {
+                self.values[cases].iter().for_each(|case| visit(case.block));
+                visit(default);
+            }
+            Op::IndirectBr { targets, .. } | Op::CallBr { targets, .. } => {
+                self.values[targets].iter().copied().for_each(visit);
+            }
+            _ => {}
+        }
+    }
+
+    /// Visits the values that `op` uses, a phi's included.
+    #[inline]
+    pub fn for_each_operand(&self, op: &Op, mut visit: impl FnMut(Value)) {
+        let values = &self.values;
+        let mut each = |operands: &[Value]| operands.iter().copied().for_each(&mut visit);
+        match *op {
+            Op::FNeg(a)
+            | Op::Freeze(a)
+            | Op::VaArg(a)
+            | Op::Resume(a)
+            | Op::Return(Some(a))
+            | Op::Cast { value: a, .. }
+            | Op::Alloca { count: a, .. }
+            | Op::Load { pointer: a, .. }
+            | Op::ExtractValue { aggregate: a, .. }
+            | Op::Branch { condition: a, .. }
+            | Op::Switch { value: a, .. }
+            | Op::IndirectBr { address: a, .. } => each(&[a]),
+            Op::Binary { lhs: a, rhs: b, .. }
+            | Op::ICmp { lhs: a, rhs: b, .. }
+            | Op::FCmp { lhs: a, rhs: b, .. }
+            | Op::Store { pointer: a, value: b, .. }
+            | Op::AtomicRmw { pointer: a, value: b, .. }
+            | Op::ExtractElement { vector: a, index: b }
+            | Op::ShuffleVector { first: a, second: b, .. }
+            | Op::InsertValue { aggregate: a, element: b, .. } => each(&[a, b]),
+            Op::Select { condition: a, then: b, otherwise: c }
+            | Op::CmpXchg { pointer: a, expected: b, new: c, .. }
+            | Op::InsertElement { vector: a, element: b, index: c } => each(&[a, b, c]),
+            Op::GetElementPtr { base, indices, .. } => {
+                each(&[base]);
+                each(&values[indices]);
+            }
+            Op::Phi(arms) => values[arms].iter().for_each(|arm| each(&[arm.value])),
+            Op::LandingPad { clauses, .. } => each(&values[clauses]),
+            Op::Call(call) | Op::Invoke { call, .. } | Op::CallBr { call, .. } => {
+                let call = &self.calls[call.index()];
+                each(&[call.callee]);
+                each(&values[call.args]);
+            }
+            Op::Fence { .. } | Op::Return(None) | Op::Jump(_) | Op::Unreachable => {}
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! The IR itself. Things refer to one another by typed index, and lists live in pools, so that decoding an
+//! instruction allocates nothing.
+
+mod attributes;
+mod body;
+mod ids;
+mod layout;
+mod module;
+mod op;
+mod types;
+mod values;
+
+pub use attributes::*;
+pub use body::*;
+pub use ids::*;
+pub use layout::*;
+pub use module::*;
+pub use op::*;
+pub use types::*;
+pub use values::*;

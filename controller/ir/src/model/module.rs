@@ -1,0 +1,205 @@
+//! An indexed module: its types and globals, and the way to its bodies and initialisers.
+
+use std::ops::Index;
+use std::sync::Arc;
+
+use crate::{
+    Align, Attributes, Body, CallConv, Cfg, ComdatId, Error, GlobalId, Initializer, List, Pool, Position, Result, Type,
+    Types, bitcode, limits, text, verify,
+};
+
+/// The contents of a module file, such as a `Vec<u8>` or a mapping.
+pub type Source = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Linkage {
+    External,
+    ExternWeak,
+    AvailableExternally,
+    LinkOnceAny,
+    LinkOnceOdr,
+    WeakAny,
+    WeakOdr,
+    Common,
+    Appending,
+    Internal,
+    Private,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Visibility {
+    Default,
+    Hidden,
+    Protected,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum GlobalKind {
+    Function {
+        conv: CallConv,
+        attributes: Attributes,
+    },
+    Variable {
+        constant: bool,
+        /// Whether the initialiser is known, without decoding it, to be all zero or undefined.
+        zeroed: bool,
+    },
+    Alias,
+    IFunc,
+}
+
+#[derive(Clone, Debug)]
+pub struct Global {
+    /// In [`Declarations::strings`]. Empty for an unnamed global such as `@0`.
+    pub name: List<u8>,
+    pub kind: GlobalKind,
+    /// The type of what lies at its address.
+    pub ty: Type,
+    /// Whether it has a body or an initialiser.
+    pub defined: bool,
+    pub linkage: Linkage,
+    pub visibility: Visibility,
+    pub thread_local: bool,
+    pub address_space: u32,
+    pub align: Option<Align>,
+    /// In [`Declarations::strings`]. Empty for the default.
+    pub section: List<u8>,
+    pub comdat: Option<ComdatId>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Comdat {
+    pub name: List<u8>,
+    /// False for `nodeduplicate`.
+    pub deduplicate: bool,
+}
+
+/// What a reader learns by indexing a module.
+pub struct Declarations {
+    /// Empty if the module states none.
+    pub triple: String,
+    pub types: Types,
+    pub globals: Vec<Global>,
+    pub comdats: Vec<Comdat>,
+    pub strings: Pool<u8>,
+    /// Module-level assembly.
+    pub asm: String,
+}
+
+/// A reader's index into its source.
+pub(crate) trait Decoder: Send + Sync {
+    /// `function` is a defined function.
+    fn body(&self, module: &Module, function: GlobalId) -> Result<Body>;
+
+    /// `global` is a defined variable, an alias or an ifunc.
+    fn initializer(&self, module: &Module, global: GlobalId) -> Result<Initializer>;
+
+    /// How many bytes of the source a definition takes.
+    fn encoded_size(&self, global: GlobalId) -> usize;
+
+    /// The place in the text that [`crate::Inst::offset`] names.
+    fn position(&self, offset: u32) -> Option<Position>;
+
+    /// Where in the text a global is declared.
+    fn global_position(&self, global: GlobalId) -> Option<Position>;
+}
+
+pub struct Module {
+    name: String,
+    declarations: Declarations,
+    decoder: Box<dyn Decoder>,
+}
+
+impl std::ops::Deref for Module {
+    type Target = Declarations;
+
+    #[inline]
+    fn deref(&self) -> &Declarations {
+        &self.declarations
+    }
+}
+
+impl Index<GlobalId> for Module {
+    type Output = Global;
+
+    #[inline]
+    fn index(&self, global: GlobalId) -> &Global {
+        &self.globals[global.index()]
+    }
+}
+
+impl Module {
+    /// Indexes IR text or bitcode. `name` is how errors refer to the file.
+    pub fn read(name: &str, source: Source) -> Result<Self> {
+        let bytes = (*source).as_ref();
+        let indexed = if bytes.len() > limits::FILE_BYTES {
+            Err(Error::limit(format!("the file is larger than {} bytes", limits::FILE_BYTES)))
+        } else if bitcode::is_bitcode(bytes) {
+            bitcode::index(source)
+        } else {
+            text::index(source)
+        };
+        let (declarations, decoder) = indexed.map_err(|error| error.in_file(name))?;
+        Ok(Self { name: name.into(), declarations, decoder })
+    }
+
+    pub fn file_name(&self) -> &str {
+        &self.name
+    }
+
+    #[inline]
+    pub fn name(&self, global: GlobalId) -> &[u8] {
+        &self.strings[self[global].name]
+    }
+
+    pub fn global_ids(&self) -> impl Iterator<Item = GlobalId> + use<> {
+        (0..self.globals.len()).map(GlobalId::new)
+    }
+
+    /// Decodes and verifies a function.
+    pub fn body(&self, function: GlobalId) -> Result<(Body, Cfg)> {
+        let decode = || {
+            if !self[function].defined || !matches!(self[function].kind, GlobalKind::Function { .. }) {
+                return Err(Error::malformed("it has no body"));
+            }
+            let body = self.decoder.body(self, function)?;
+            let cfg = Cfg::new(&body);
+            verify::body(self, &body, &cfg)?;
+            Ok((body, cfg))
+        };
+        decode().map_err(|error| self.locate(error, function))
+    }
+
+    /// Decodes and verifies a variable's initialiser, an alias's target or an ifunc's resolver.
+    pub fn initializer(&self, global: GlobalId) -> Result<Initializer> {
+        let decode = || {
+            if !self[global].defined || matches!(self[global].kind, GlobalKind::Function { .. }) {
+                return Err(Error::malformed("it has no initialiser"));
+            }
+            let initializer = self.decoder.initializer(self, global)?;
+            verify::initializer(self, global, &initializer)?;
+            Ok(initializer)
+        };
+        decode().map_err(|error| self.locate(error, global))
+    }
+
+    /// How many bytes of the file a definition takes: a measure of its size that needs no decoding.
+    pub fn encoded_size(&self, global: GlobalId) -> usize {
+        self.decoder.encoded_size(global)
+    }
+
+    /// The place in the text that [`crate::Inst::offset`] names. Bitcode has none.
+    pub fn position(&self, offset: u32) -> Option<Position> {
+        self.decoder.position(offset)
+    }
+
+    /// Says in which file and global `error` arose, unless it knows better.
+    #[cold]
+    pub fn locate(&self, error: Error, global: GlobalId) -> Error {
+        let error = error.in_file(&self.name).at(self.decoder.global_position(global));
+        match self[global].kind {
+            GlobalKind::Function { .. } => error.in_function(self.name(global)),
+            _ => error.in_global(self.name(global)),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! An out-of-process JIT for LLVM IR and native objects.

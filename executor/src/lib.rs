@@ -1,0 +1,1 @@
+//! The process that runs farjit's code, and its supervisor.

@@ -1,0 +1,1 @@
+//! farjit's paired-process tests and benchmark.
