@@ -20,3 +20,22 @@ impl fmt::Debug for RemoteAddr {
         write!(f, "{:#x}", self.0)
     }
 }
+
+/// A range of the executor's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Region {
+    pub start: RemoteAddr,
+    pub size: u64,
+}
+
+impl Region {
+    pub fn end(self) -> RemoteAddr {
+        self.start.offset(self.size)
+    }
+
+    /// How far into the region `size` bytes at `address` lie, if they are all inside it.
+    pub fn offset_of(self, address: RemoteAddr, size: u64) -> Option<u64> {
+        let offset = address.0.checked_sub(self.start.0)?;
+        (offset.checked_add(size)? <= self.size).then_some(offset)
+    }
+}

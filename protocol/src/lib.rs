@@ -1,7 +1,21 @@
 //! Messages and shared memory between farjit's controller and executor.
+//!
+//! `docs/protocol.md` shows how the pieces fit together.
 
 mod address;
+mod codec;
+mod handshake;
+mod setup;
+mod supervisor;
 mod target;
+pub mod unwind;
+mod writes;
+pub mod x86_64;
 
-pub use address::RemoteAddr;
+pub use address::{Region, RemoteAddr};
+pub use codec::{MAX_FRAME, read_frame, read_greeting, write_frame, write_greeting};
+pub use handshake::{Arenas, Handshake, LazyCalls, TlsReserve};
+pub use setup::{Ifunc, Names, Program, Reply, Request, ThreadLocal};
+pub use supervisor::{Ending, Error, Event, ExitStatus, Result, Supervisor, TrampolineId};
 pub use target::{CpuFeatures, TargetInfo};
+pub use writes::{Store, Writes};

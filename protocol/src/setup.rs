@@ -1,0 +1,105 @@
+//! The requests that prepare an executor and start the program, and their replies.
+
+use serde::{Deserialize, Serialize};
+
+use crate::RemoteAddr;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// Opens a shared library, by name or path, into the global scope. Its constructors run.
+    LoadLibrary(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// The same for a shared library given as its contents.
+    LoadImage(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Finds functions and data, answered by [`Reply::Addresses`]. libm, libstdc++ and libatomic
+    /// are loaded if a name calls for them. Functions may lie at any distance from the arenas.
+    LookUp(Names),
+    /// Finds thread-locals of loaded libraries, answered by [`Reply::ThreadLocals`].
+    LookUpThreadLocals(Names),
+    /// Maps private zeroed memory at any distance, answered by [`Reply::Reserved`].
+    Reserve { size: u64, align: u64 },
+    /// Sets initial bytes of the TLS reserve, for the main thread and all later ones. The rest is zero.
+    InitThreadLocals {
+        offset: u64,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+    /// Ends set-up and runs the program, just after replying. It must be the last request.
+    Start(Program),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    /// One for each name, in order.
+    Addresses(Vec<Option<RemoteAddr>>),
+    /// One for each name, in order.
+    ThreadLocals(Vec<Option<ThreadLocal>>),
+    Reserved(RemoteAddr),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ThreadLocal {
+    /// With `module_offset`, the argument of `__tls_get_addr`.
+    pub module: u64,
+    pub module_offset: u64,
+    /// Present if the library's thread-locals are in static TLS, where they go whenever they fit.
+    pub thread_pointer_offset: Option<i64>,
+}
+
+/// What to run, in the order of the fields. The arguments and environment are the executor's own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    /// Definitions that shared libraries are to use in place of their own, such as `malloc`.
+    /// Names that no library refers to cost little and do nothing.
+    pub interposed: Vec<(serde_bytes::ByteBuf, RemoteAddr)>,
+    pub ifuncs: Vec<Ifunc>,
+    /// Called first to last, with `argc`, `argv` and `envp`.
+    pub constructors: Vec<RemoteAddr>,
+    pub main: RemoteAddr,
+    pub main_returns_void: bool,
+    /// Called first to last at exit, after the `atexit` handlers.
+    pub destructors: Vec<RemoteAddr>,
+}
+
+impl Program {
+    pub fn interpose(&mut self, name: &[u8], definition: RemoteAddr) {
+        self.interposed.push((name.to_vec().into(), definition));
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ifunc {
+    pub resolver: RemoteAddr,
+    /// Eight bytes that the executor can write, which receive the resolver's result.
+    pub slot: RemoteAddr,
+}
+
+/// A list of symbol names in one buffer, each ended by a zero byte.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Names(#[serde(with = "serde_bytes")] Vec<u8>);
+
+impl Names {
+    /// No library defines a name with a zero byte in it, so the empty name stands in for one.
+    pub fn push(&mut self, name: &[u8]) {
+        if !name.contains(&0) {
+            self.0.extend_from_slice(name);
+        }
+        self.0.push(0);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &std::ffi::CStr> {
+        self.0.split_inclusive(|&byte| byte == 0).filter_map(|name| std::ffi::CStr::from_bytes_with_nul(name).ok())
+    }
+}
+
+impl<T: AsRef<[u8]>> FromIterator<T> for Names {
+    fn from_iter<I: IntoIterator<Item = T>>(names: I) -> Self {
+        let mut list = Self::default();
+        names.into_iter().for_each(|name| list.push(name.as_ref()));
+        list
+    }
+}

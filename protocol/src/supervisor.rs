@@ -1,0 +1,126 @@
+//! Everything that a controller can ask of a supervisor, wherever that runs.
+
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Handshake, RemoteAddr, Reply, Request, Writes};
+
+/// The owner of one executor. Any number of threads may call it at once, except that set-up is one
+/// conversation. Dropping it kills the executor.
+pub trait Supervisor: Send + Sync {
+    /// Waits for the executor to describe itself; later calls return at once.
+    fn handshake(&self) -> Result<&Handshake>;
+
+    /// Sends set-up requests without waiting, even before the handshake. Receive the replies
+    /// to one batch before sending the next.
+    fn send(&self, requests: Vec<Request>) -> Result<()>;
+
+    /// Waits for a reply to each request sent. The first request to fail ends its batch with
+    /// [`Error::Refused`], and set-up can go on.
+    fn receive(&self) -> Result<Vec<Reply>>;
+
+    fn ask(&self, requests: Vec<Request>) -> Result<Vec<Reply>> {
+        self.send(requests)?;
+        self.receive()
+    }
+
+    /// Applies a batch, and wakes the threads that wait at the trampolines that it answers. It takes
+    /// effect before any later call does, and still reaches forked children after the executor ends.
+    fn write(&self, writes: &Writes) -> Result<()>;
+
+    /// Copies out part of the counters arena.
+    fn read_counters(&self, at: RemoteAddr, into: &mut [u8]) -> Result<()>;
+
+    /// Takes an event if one is waiting, demands first. Locally this is a few loads.
+    fn try_next(&self) -> Option<Event>;
+
+    /// Waits for an event. Returns `None` when woken by [`Self::wake`].
+    fn next(&self) -> Option<Event>;
+
+    /// Makes one current or future call of [`Self::next`] return. Wakes add up, as a semaphore's do.
+    fn wake(&self);
+
+    /// Sends the executor a signal, unless it has ended.
+    fn signal(&self, signal: i32) -> Result<()>;
+
+    /// Waits for the executor to end.
+    fn wait(&self) -> Result<Ending>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    /// A thread is blocked until this trampoline is answered. It may be repeated, or already answered.
+    Demand(TrampolineId),
+    /// A thread went through a trampoline that was already answered, for the first time.
+    Entered(TrampolineId),
+    /// Code called `farjit.hot` with this token.
+    Hot(RemoteAddr),
+    /// The executor has ended. From then on `next` and `try_next` give this when nothing else waits.
+    Ended,
+}
+
+/// Numbers trampolines densely from zero. One that arrives in an [`Event`] may be any number at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TrampolineId(pub u32);
+
+impl TrampolineId {
+    pub const GROUPS: usize = 32;
+
+    /// Sleeping threads are woken by group, so that an answer seldom disturbs those that want another.
+    pub fn group(self) -> usize {
+        self.0 as usize % Self::GROUPS
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub status: ExitStatus,
+    /// Whether forked processes that have not called `exec` outlived it, and so may yet want code.
+    pub has_descendants: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ExitStatus {
+    Exited(u8),
+    Signalled(i32),
+}
+
+impl fmt::Display for ExitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(status) => write!(f, "exited with status {status}"),
+            Self::Signalled(signal) => write!(f, "was killed by signal {signal}"),
+        }
+    }
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+pub enum Error {
+    /// The executor could not do as asked, such as load a library.
+    #[error("{0}")]
+    Refused(String),
+    #[error("the executor {0}")]
+    Ended(ExitStatus),
+    #[error("{size} bytes at {at:?} are misaligned or outside the memory shared with the executor")]
+    BadAddress { at: RemoteAddr, size: u64 },
+    #[error(
+        "the peer speaks version {theirs} of farjit's protocol, and this program version {ours}; use matching builds"
+    )]
+    Version { ours: u32, theirs: u32 },
+    #[error("bad message: {0}")]
+    Malformed(String),
+    #[error("the connection to the executor was lost")]
+    Disconnected,
+    #[error("cannot {action}: {cause}")]
+    System { action: String, cause: String },
+}
+
+impl Error {
+    /// For `map_err`: describes a failed system call by what it was meant to do.
+    pub fn system<E: Into<io::Error>>(action: &str) -> impl FnOnce(E) -> Self {
+        move |cause| Self::System { action: action.to_owned(), cause: cause.into().to_string() }
+    }
+}
