@@ -10,6 +10,7 @@ mod error;
 pub mod limits;
 mod model;
 pub mod passes;
+pub mod print;
 mod text;
 mod verify;
 

@@ -20,7 +20,7 @@ pub fn likely_callees(module: &Module, body: &Body, cfg: &Cfg) -> Vec<(GlobalId,
             continue;
         }
         for callee in calls(body, block).filter_map(|call| body.values.global(call.callee)) {
-            if module.name(callee).starts_with(b"llvm.") {
+            if module.is_intrinsic(callee) {
                 continue;
             }
             let place = *places.entry(callee).or_insert(callees.len());

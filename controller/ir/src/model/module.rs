@@ -152,6 +152,11 @@ impl Module {
         &self.strings[self[global].name]
     }
 
+    #[inline]
+    pub fn is_intrinsic(&self, global: GlobalId) -> bool {
+        matches!(self[global].kind, GlobalKind::Function { .. }) && self.name(global).starts_with(b"llvm.")
+    }
+
     pub fn global_ids(&self) -> impl Iterator<Item = GlobalId> + use<> {
         (0..self.globals.len()).map(GlobalId::new)
     }
@@ -173,14 +178,18 @@ impl Module {
     /// Decodes and verifies a variable's initialiser, an alias's target or an ifunc's resolver.
     pub fn initializer(&self, global: GlobalId) -> Result<Initializer> {
         let decode = || {
-            if !self[global].defined || matches!(self[global].kind, GlobalKind::Function { .. }) {
-                return Err(Error::malformed("it has no initialiser"));
-            }
-            let initializer = self.decoder.initializer(self, global)?;
+            let initializer = self.unverified_initializer(global)?;
             verify::initializer(self, global, &initializer)?;
             Ok(initializer)
         };
         decode().map_err(|error| self.locate(error, global))
+    }
+
+    pub(crate) fn unverified_initializer(&self, global: GlobalId) -> Result<Initializer> {
+        if !self[global].defined || matches!(self[global].kind, GlobalKind::Function { .. }) {
+            return Err(Error::malformed("it has no initialiser"));
+        }
+        self.decoder.initializer(self, global)
     }
 
     /// How many bytes of the file a definition takes: a measure of its size that needs no decoding.

@@ -191,6 +191,11 @@ impl Types {
     }
 
     #[inline]
+    pub fn is_sized(&self, ty: Type) -> bool {
+        (Type::PTR..=Type::FP128).contains(&ty) || self[ty].sized
+    }
+
+    #[inline]
     pub fn lanes(&self, ty: Type) -> Option<u32> {
         if let TypeKind::Vector { lanes, .. } = *self.kind(ty) { Some(lanes) } else { None }
     }

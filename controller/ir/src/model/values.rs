@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use crate::{Arm, Block, ExprId, GlobalId, List, Op, Pool, Type, Value};
+use crate::{Arm, Block, ExprId, GlobalId, List, Op, Pool, Type, Types, Value};
 
 #[derive(Clone, Copy, Debug)]
 pub struct ValueDef {
@@ -88,6 +88,76 @@ impl Values {
     #[inline]
     pub fn global(&self, value: Value) -> Option<GlobalId> {
         if let ValueKind::Global(global) = self[value].kind { Some(global) } else { None }
+    }
+
+    /// The field that a `getelementptr` index picks from a struct: a constant `i32`, or a vector of equal ones.
+    #[inline]
+    pub fn field_index(&self, types: &Types, index: Value) -> Option<u64> {
+        fn common(mut lanes: impl Iterator<Item = Option<u64>>) -> Option<u64> {
+            let first = lanes.next()?;
+            first.filter(|_| lanes.all(|lane| lane == first))
+        }
+        match self[index].kind {
+            _ if types.scalar(self[index].ty) != Type::I32 => None,
+            ValueKind::Bits(bits) => Some(bits),
+            ValueKind::Zero => Some(0),
+            ValueKind::Splat(lane) => self.bits(lane),
+            ValueKind::Aggregate(lanes) => common(self[lanes].iter().map(|&lane| self.bits(lane))),
+            ValueKind::Bytes(bytes) => {
+                common(self[bytes].as_chunks().0.iter().map(|&lane| Some(u32::from_le_bytes(lane).into())))
+            }
+            _ => None,
+        }
+    }
+
+    /// Visits the constants that a constant is made of.
+    #[inline]
+    pub fn for_each_part(&self, constant: Value, mut visit: impl FnMut(Value)) {
+        match self[constant].kind {
+            ValueKind::Aggregate(members) => self[members].iter().copied().for_each(visit),
+            ValueKind::Splat(lane) => visit(lane),
+            ValueKind::Expr(expr) => self.for_each_operand(&self.exprs[expr.index()], visit),
+            _ => {}
+        }
+    }
+
+    /// Leaves out the operands of a call, which only its body knows.
+    #[inline]
+    pub(crate) fn for_each_operand(&self, op: &Op, mut visit: impl FnMut(Value)) {
+        let mut each = |operands: &[Value]| operands.iter().copied().for_each(&mut visit);
+        match *op {
+            Op::FNeg(a)
+            | Op::Freeze(a)
+            | Op::VaArg(a)
+            | Op::Resume(a)
+            | Op::Return(Some(a))
+            | Op::Cast { value: a, .. }
+            | Op::Alloca { count: a, .. }
+            | Op::Load { pointer: a, .. }
+            | Op::ExtractValue { aggregate: a, .. }
+            | Op::Branch { condition: a, .. }
+            | Op::Switch { value: a, .. }
+            | Op::IndirectBr { address: a, .. } => each(&[a]),
+            Op::Binary { lhs: a, rhs: b, .. }
+            | Op::ICmp { lhs: a, rhs: b, .. }
+            | Op::FCmp { lhs: a, rhs: b, .. }
+            | Op::Store { pointer: a, value: b, .. }
+            | Op::AtomicRmw { pointer: a, value: b, .. }
+            | Op::ExtractElement { vector: a, index: b }
+            | Op::ShuffleVector { first: a, second: b, .. }
+            | Op::InsertValue { aggregate: a, element: b, .. } => each(&[a, b]),
+            Op::Select { condition: a, then: b, otherwise: c }
+            | Op::CmpXchg { pointer: a, expected: b, new: c, .. }
+            | Op::InsertElement { vector: a, element: b, index: c } => each(&[a, b, c]),
+            Op::GetElementPtr { base, indices, .. } => {
+                each(&[base]);
+                each(&self[indices]);
+            }
+            Op::Phi(arms) => self[arms].iter().for_each(|arm| each(&[arm.value])),
+            Op::LandingPad { clauses, .. } => each(&self[clauses]),
+            Op::Call(_) | Op::Invoke { .. } | Op::CallBr { .. } => {}
+            Op::Fence { .. } | Op::Return(None) | Op::Jump(_) | Op::Unreachable => {}
+        }
     }
 }
 

@@ -1,0 +1,62 @@
+//! Initialisers, the targets of aliases and the resolvers of ifuncs.
+
+use super::Scope;
+use crate::{Error, GlobalId, GlobalKind, Initializer, Module, Op, Result, TypeKind, ValueKind, limits};
+
+pub(crate) fn initializer(module: &Module, global: GlobalId, initializer: &Initializer) -> Result<()> {
+    let scope = check_values(module, initializer)?;
+    if let GlobalKind::Variable { .. } = module[global].kind {
+        scope.expect_sized("the variable", module[global].ty)?;
+        return scope.expect("the initialiser", scope.ty(initializer.root), module[global].ty);
+    }
+    scope.expect_pointer("the target", initializer.root)?;
+    let target = follow_aliases(module, global, initializer)?.map(|target| &module[target]);
+    require!(target.is_none_or(|target| target.defined), "its target must be defined in the same module");
+    if module[global].kind == GlobalKind::IFunc {
+        let resolver = target.and_then(|target| module.types.signature(target.ty));
+        let gives = resolver.map(|resolver| module.types.kind(resolver.result));
+        require!(
+            matches!(gives, Some(TypeKind::Pointer { .. })),
+            "its resolver must be a function that returns a pointer"
+        );
+    }
+    Ok(())
+}
+
+fn check_values<'a>(module: &'a Module, Initializer { values, root }: &'a Initializer) -> Result<Scope<'a>> {
+    let scope = Scope::new(module, values);
+    scope.check_constants(None).map_err(|(_, error)| error)?;
+    let is_plain = values[*root].kind.is_constant() && !scope.is_only_for_calls(*root);
+    require!(is_plain, "it must be given a constant, and no intrinsic or inline assembly");
+    Ok(scope)
+}
+
+/// The global that `initializer`, the target of `start`, leads to in the end.
+fn follow_aliases(module: &Module, start: GlobalId, initializer: &Initializer) -> Result<Option<GlobalId>> {
+    let mut target = base(initializer)?;
+    for _ in 0..limits::NESTING {
+        let Some(alias) = target.filter(|&target| module[target].kind == GlobalKind::Alias) else { return Ok(target) };
+        require!(alias != start, "it is an alias of itself");
+        let next = module.unverified_initializer(alias)?;
+        check_values(module, &next)?;
+        target = base(&next)?;
+    }
+    Err(Error::limit(format!("aliases form a cycle, or a chain of more than {}", limits::NESTING)))
+}
+
+/// The global from which an address is computed, if it is.
+fn base(Initializer { values, root }: &Initializer) -> Result<Option<GlobalId>> {
+    require!(matches!(values[*root].kind, ValueKind::Global(_) | ValueKind::Expr(_)), "its target must be a global");
+    let mut value = *root;
+    while let ValueKind::Expr(expr) = values[value].kind {
+        match values.exprs[expr.index()] {
+            Op::Cast { value: operand, .. }
+            | Op::GetElementPtr { base: operand, .. }
+            | Op::Binary { lhs: operand, .. } => {
+                value = operand;
+            }
+            _ => break,
+        }
+    }
+    Ok(values.global(value))
+}
