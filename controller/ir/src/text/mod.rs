@@ -1,7 +1,125 @@
 //! The text reader.
+//!
+//! [`index`] reads headers and skips everything in brackets. A body or an initialiser is parsed when it is asked
+//! for, by a parser of its own that only reads the index. So a fault inside one is found only then, and the insides
+//! of metadata are never checked.
 
-use crate::{Declarations, Decoder, Error, Result, Source};
+mod attributes;
+mod body;
+mod calls;
+mod constants;
+mod file;
+mod headers;
+mod index;
+mod instructions;
+mod lexer;
+mod locals;
+mod metadata;
+mod named_types;
+mod names;
+mod numbers;
+mod operations;
+mod parser;
+mod scan;
+mod types;
 
-pub(crate) fn index(_source: Source) -> Result<(Declarations, Box<dyn Decoder>)> {
-    Err(Error::unsupported("IR text"))
+use std::borrow::Cow;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+use self::file::File;
+use self::index::Place;
+use self::lexer::Lexer;
+use self::locals::Locals;
+use self::parser::{BlockAddress, Parser, Symbols};
+use crate::{
+    Body, Declarations, Decoder, GlobalId, GlobalKind, Initializer, Module, Position, Result, Source, ValueKind, Values,
+};
+
+pub(crate) fn index(source: Source) -> Result<(Declarations, Box<dyn Decoder>)> {
+    let file = File::new(source);
+    let (declarations, symbols, places) = index::read(&file)?;
+    Ok((declarations, Box::new(Reader { file, symbols, places, labels: Mutex::default() })))
+}
+
+struct Reader {
+    file: File,
+    symbols: Symbols,
+    places: Vec<Place>,
+    /// The names in each function that a `blockaddress` outside it has pointed into.
+    labels: Mutex<FxHashMap<GlobalId, Result<Arc<Locals<'static>>>>>,
+}
+
+impl Reader {
+    fn parser<'a>(&'a self, module: &'a Module, global: GlobalId) -> Parser<'a> {
+        let lexer = Lexer::new(&self.file, self.places[global.index()].definition());
+        Parser::new(lexer, &module.types, Cow::Borrowed(&self.symbols))
+    }
+
+    /// Gives blocks to the `blockaddress` constants that `parser` has met in `owner`.
+    fn resolve_block_addresses(
+        &self,
+        module: &Module,
+        owner: GlobalId,
+        parser: &Parser,
+        values: &mut Values,
+    ) -> Result<()> {
+        for &BlockAddress { value, function, ref label } in &parser.block_addresses {
+            let block = match module[function].kind {
+                GlobalKind::Function { .. } if function == owner => parser.locals.block_named(&label.name),
+                GlobalKind::Function { .. } if module[function].defined => {
+                    self.labels(module, function)?.block_named(&label.name)
+                }
+                _ => None,
+            };
+            let Some(block) = block else {
+                let function = parser.onwards_from(0).spelling(self.places[function.index()].name as usize);
+                return Err(parser.error_about(label.at, format_args!("is not a label in `{function}`")));
+            };
+            values[value].kind = ValueKind::BlockAddress { function, block };
+        }
+        Ok(())
+    }
+
+    fn labels(&self, module: &Module, function: GlobalId) -> Result<Arc<Locals<'static>>> {
+        let read = || {
+            let mut parser = self.parser(module, function);
+            parser.function_definition(function).map_err(|error| module.locate(error, function))?;
+            Ok(Arc::new(parser.locals.into_owned()))
+        };
+        self.labels.lock().unwrap_or_else(PoisonError::into_inner).entry(function).or_insert_with(read).clone()
+    }
+}
+
+impl Decoder for Reader {
+    fn body(&self, module: &Module, function: GlobalId) -> Result<Body> {
+        let mut parser = self.parser(module, function);
+        let mut body = parser.function_definition(function)?;
+        self.resolve_block_addresses(module, function, &parser, &mut body.values)?;
+        Ok(body)
+    }
+
+    fn initializer(&self, module: &Module, global: GlobalId) -> Result<Initializer> {
+        let mut parser = self.parser(module, global);
+        let root = match module[global].kind {
+            GlobalKind::Variable { .. } => parser.constant(module[global].ty)?,
+            _ => parser.alias_target()?,
+        };
+        let mut values = std::mem::take(&mut parser.values);
+        self.resolve_block_addresses(module, global, &parser, &mut values)?;
+        Ok(Initializer { values, root })
+    }
+
+    fn encoded_size(&self, global: GlobalId) -> usize {
+        self.places[global.index()].definition().len()
+    }
+
+    fn position(&self, offset: u32) -> Option<Position> {
+        Some(self.file.position(offset as usize))
+    }
+
+    fn global_position(&self, global: GlobalId) -> Option<Position> {
+        self.position(self.places[global.index()].name)
+    }
 }
