@@ -1,6 +1,18 @@
 //! farjit's linker: artifacts, ELF objects, symbol rules, layout and relocation.
+//!
+//! A [`Program`] gathers units and decides which definition each symbol stands for. A [`Linker`] then gives things
+//! addresses in the executor's arenas, as late as it can, and turns their contents into batches of writes.
 #![forbid(unsafe_code)]
 
 mod artifact;
+mod elf;
+mod error;
+mod linker;
+mod program;
 
 pub use artifact::*;
+pub use error::{Error, HostError, Result};
+pub use linker::{Callback, Host, Linked, Linker, Loaded, Version};
+pub use program::{
+    Binding, BitcodeMember, Declaration, Module, Namespace, Program, Scope, Source, Structor, SymbolKind,
+};

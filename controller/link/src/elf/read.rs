@@ -1,0 +1,314 @@
+//! Reads the sections and symbols of an x86-64 relocatable object. Contents and relocations stay in the file.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym, SymbolTable};
+use object::{LittleEndian as Le, SymbolIndex, elf};
+
+use crate::program::names::{Names, Span};
+use crate::program::unit::{Body, Group, Link, Role, Symbol, Unit, Usage, Variable, is_alignment};
+use crate::{Binding, Error, Result, SectionKind, Source};
+
+type Header = elf::FileHeader64<Le>;
+type Rela = elf::Rela64<Le>;
+
+const SHF_X86_64_LARGE: u64 = 0x1000_0000;
+const SHN_X86_64_LCOMMON: u16 = 0xff02;
+const SHT_CREL: u32 = 0x4000_0014;
+/// Names may share their text, but so much sharing would make reading them quadratic.
+const NAME_BYTES_PER_FILE_BYTE: usize = 16;
+
+/// A whole file, or a member of an archive.
+pub(crate) struct Bytes {
+    pub source: Source,
+    pub range: Range<usize>,
+}
+
+impl Bytes {
+    pub fn get(&self) -> &[u8] {
+        &(*self.source).as_ref()[self.range.clone()]
+    }
+}
+
+pub(crate) struct Object {
+    bytes: Bytes,
+    /// By ELF's index. `None` for what takes no memory, such as debug information.
+    pub sections: Vec<Option<InputSection>>,
+    pub uses_thread_locals: bool,
+}
+
+pub(crate) struct InputSection {
+    pub name: Span,
+    pub kind: SectionKind,
+    pub align: u64,
+    pub size: u64,
+    /// Code reaches it with 64-bit offsets.
+    pub large: bool,
+    pub group: Option<u32>,
+    contents: Range<usize>,
+    relocations: Range<usize>,
+}
+
+impl InputSection {
+    pub fn is_zeroed(&self) -> bool {
+        self.contents.is_empty()
+    }
+}
+
+impl Object {
+    pub fn contents(&self, section: &InputSection) -> &[u8] {
+        &self.bytes.get()[section.contents.clone()]
+    }
+
+    pub fn relocations(&self, section: &InputSection) -> impl Iterator<Item = Relocation> {
+        let entries = object::pod::slice_from_all_bytes::<Rela>(&self.bytes.get()[section.relocations.clone()]);
+        entries.unwrap_or_default().iter().map(|entry| Relocation {
+            offset: entry.r_offset.get(Le),
+            kind: entry.r_type(Le, false),
+            symbol: entry.r_sym(Le, false),
+            addend: entry.r_addend.get(Le),
+        })
+    }
+
+    pub fn sections(&self) -> impl Iterator<Item = (u32, &InputSection)> {
+        (0..).zip(&self.sections).filter_map(|(index, section)| Some((index, section.as_ref()?)))
+    }
+}
+
+pub(crate) struct Relocation {
+    pub offset: u64,
+    /// An `R_X86_64_` constant.
+    pub kind: u32,
+    pub symbol: u32,
+    pub addend: i64,
+}
+
+enum Fault {
+    Malformed(String),
+    Unsupported(&'static str),
+}
+
+impl From<object::Error> for Fault {
+    fn from(error: object::Error) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}
+
+impl From<&str> for Fault {
+    fn from(what: &str) -> Self {
+        Self::Malformed(what.into())
+    }
+}
+
+pub(crate) fn read(file: &str, bytes: Bytes, names: &mut Names) -> Result<Unit> {
+    let read = Reader::new(bytes.get(), names).and_then(Reader::read);
+    let Parts { sections, groups, symbols, uses_thread_locals } = read.map_err(|fault| match fault {
+        Fault::Malformed(what) => Error::malformed(file, what),
+        Fault::Unsupported(what) => Error::unsupported(file, what),
+    })?;
+    let object = Some(Arc::new(Object { bytes, sections, uses_thread_locals }));
+    Ok(Unit { file: file.into(), symbols, groups, object, ..Unit::default() })
+}
+
+#[derive(Default)]
+struct Parts {
+    sections: Vec<Option<InputSection>>,
+    groups: Vec<Group>,
+    symbols: Vec<Symbol>,
+    uses_thread_locals: bool,
+}
+
+/// A string table, and its copy among the program's names.
+#[derive(Clone, Copy)]
+struct Strings<'a> {
+    bytes: &'a [u8],
+    copy: Span,
+}
+
+struct Reader<'a> {
+    data: &'a [u8],
+    sections: SectionTable<'a, Header>,
+    symbols: SymbolTable<'a, Header>,
+    section_names: Strings<'a>,
+    symbol_names: Strings<'a>,
+    name_budget: usize,
+    /// Sections may not overlap, or a small file could ask for much work.
+    unclaimed: usize,
+    parts: Parts,
+}
+
+impl<'a> Reader<'a> {
+    fn new(data: &'a [u8], names: &mut Names) -> Result<Self, Fault> {
+        if data.starts_with(&elf::ELFMAG) && data.get(4..6) != Some(&[elf::ELFCLASS64, elf::ELFDATA2LSB]) {
+            return Err(Fault::Unsupported("an object that is not 64-bit and little-endian"));
+        }
+        let header = Header::parse(data)?;
+        if header.e_type(Le) != elf::ET_REL {
+            return Err(Fault::Unsupported("an executable or shared library where an object (from `cc -c`) is needed"));
+        }
+        if header.e_machine(Le) != elf::EM_X86_64 {
+            return Err(Fault::Unsupported("an object for another CPU than x86-64"));
+        }
+        let sections = header.sections(Le, data)?;
+        let symbols = sections.symbols(Le, data, elf::SHT_SYMTAB)?;
+        let mut copy = |index| -> Result<_, Fault> {
+            let bytes = sections.section(index)?.data(Le, data)?;
+            Ok(Strings { bytes, copy: names.store(bytes).map_err(Fault::Unsupported)? })
+        };
+        let section_strings = header.section_strings_index(Le, data)?;
+        let section_names = copy(section_strings)?;
+        let shares_strings = symbols.is_empty() || symbols.string_section() == section_strings;
+        let symbol_names = if shares_strings { section_names } else { copy(symbols.string_section())? };
+        let (name_budget, unclaimed) = (data.len() * NAME_BYTES_PER_FILE_BYTE, data.len());
+        Ok(Self { data, sections, symbols, section_names, symbol_names, name_budget, unclaimed, parts: Parts::default() })
+    }
+
+    fn read(mut self) -> Result<Parts, Fault> {
+        self.parts.sections.reserve(self.sections.len());
+        for header in self.sections.iter() {
+            let section = self.section(header)?;
+            self.parts.sections.push(section);
+        }
+        for header in self.sections.iter() {
+            match header.sh_type(Le) {
+                elf::SHT_RELA => self.attach_relocations(header)?,
+                elf::SHT_GROUP => self.group(header)?,
+                elf::SHT_REL | SHT_CREL => return Err(Fault::Unsupported("relocations in another format than RELA")),
+                _ => {}
+            }
+        }
+        self.parts.symbols.reserve(self.symbols.len());
+        for (index, entry) in self.symbols.enumerate() {
+            let symbol = self.symbol(index, entry)?;
+            self.parts.symbols.push(symbol);
+        }
+        Ok(self.parts)
+    }
+
+    fn name(&mut self, strings: Strings<'a>, offset: u32) -> Result<(Span, &'a [u8]), Fault> {
+        let rest = strings.bytes.get(offset as usize..).unwrap_or_default();
+        let length = memchr::memchr(0, rest).ok_or("a name lies outside its string table")?;
+        self.name_budget = self.name_budget.checked_sub(length).ok_or("its names overlap too much")?;
+        Ok((strings.copy.part(offset as usize, length), &rest[..length]))
+    }
+
+    fn claim(&mut self, header: &elf::SectionHeader64<Le>) -> Result<Range<usize>, Fault> {
+        let length = header.data(Le, self.data)?.len();
+        self.unclaimed = self.unclaimed.checked_sub(length).ok_or("its sections overlap")?;
+        let start = if length == 0 { 0 } else { header.sh_offset(Le) as usize };
+        Ok(start..start + length)
+    }
+
+    fn section(&mut self, header: &elf::SectionHeader64<Le>) -> Result<Option<InputSection>, Fault> {
+        let flags = header.sh_flags(Le);
+        let has = |flag: u32| flags & u64::from(flag) != 0;
+        if !has(elf::SHF_ALLOC) || has(elf::SHF_EXCLUDE) {
+            return Ok(None);
+        }
+        let (name, text) = self.name(self.section_names, header.sh_name(Le))?;
+        let kind = match text {
+            _ if has(elf::SHF_TLS) => SectionKind::ThreadLocal,
+            _ if has(elf::SHF_EXECINSTR) => SectionKind::Code,
+            b".eh_frame" => SectionKind::Unwind,
+            _ if has(elf::SHF_WRITE) => SectionKind::Data,
+            _ => SectionKind::ReadOnly,
+        };
+        let align = header.sh_addralign(Le).max(1);
+        if !is_alignment(align) {
+            return Err("a section has a bad alignment".into());
+        }
+        self.parts.uses_thread_locals |= kind == SectionKind::ThreadLocal;
+        let (size, large, contents) = (header.sh_size(Le), flags & SHF_X86_64_LARGE != 0, self.claim(header)?);
+        Ok(Some(InputSection { name, kind, align, size, large, group: None, contents, relocations: 0..0 }))
+    }
+
+    fn attach_relocations(&mut self, header: &elf::SectionHeader64<Le>) -> Result<(), Fault> {
+        let range = self.claim(header)?;
+        let section = self.parts.sections.get_mut(header.sh_info(Le) as usize).ok_or("relocations for no section")?;
+        if let Some(section) = section {
+            if range.len() % size_of::<Rela>() != 0 || !section.relocations.is_empty() {
+                return Err("a section's relocations are cut short or given twice".into());
+            }
+            section.relocations = range;
+        }
+        Ok(())
+    }
+
+    fn group(&mut self, header: &elf::SectionHeader64<Le>) -> Result<(), Fault> {
+        self.claim(header)?;
+        let Some((flags, members)) = header.group(Le, self.data)? else { return Ok(()) };
+        if flags & elf::GRP_COMDAT == 0 {
+            return Ok(());
+        }
+        let index = SymbolIndex(header.sh_info(Le) as usize);
+        let name = self.symbol_name(index, self.symbols.symbol(index)?)?.0;
+        let group = Some(self.parts.groups.len() as u32);
+        self.parts.groups.push(Group { name, discarded: false });
+        for member in members {
+            if let Some(section) = self.parts.sections.get_mut(member.get(Le) as usize).ok_or("a bad comdat group")? {
+                section.group = group;
+            }
+        }
+        Ok(())
+    }
+
+    fn symbol_name(&mut self, index: SymbolIndex, entry: &elf::Sym64<Le>) -> Result<(Span, &'a [u8]), Fault> {
+        match self.symbols.symbol_section(Le, entry, index)? {
+            Some(section) if entry.st_type() == elf::STT_SECTION => {
+                self.name(self.section_names, self.sections.section(section)?.sh_name(Le))
+            }
+            _ => self.name(self.symbol_names, entry.st_name(Le)),
+        }
+    }
+
+    fn symbol(&mut self, index: SymbolIndex, entry: &elf::Sym64<Le>) -> Result<Symbol, Fault> {
+        let (name, text) = self.symbol_name(index, entry)?;
+        let (value, size, thread_local) = (entry.st_value(Le), entry.st_size(Le), entry.st_type() == elf::STT_TLS);
+        self.parts.uses_thread_locals |= thread_local;
+        let binding = match entry.st_bind() {
+            elf::STB_LOCAL => Binding::Local,
+            elf::STB_GLOBAL => Binding::Global,
+            elf::STB_WEAK | elf::STB_GNU_UNIQUE => Binding::Weak,
+            _ => return Err("a symbol has an unknown binding".into()),
+        };
+        let mut group = None;
+        let undefined = Body::Undefined(match entry.st_type() {
+            elf::STT_FUNC => Usage::Function,
+            elf::STT_TLS => Usage::ThreadLocal,
+            _ => Usage::Unknown,
+        });
+        let (binding, body) = match entry.st_shndx(Le) {
+            _ if text == b"__gnu_lto_slim" => {
+                return Err(Fault::Unsupported("an object with only GCC's LTO data; compile it without -flto"));
+            }
+            _ if index.0 == 0 => (Binding::Local, Body::Absolute(0)),
+            elf::SHN_UNDEF if text == b"_TLS_MODULE_BASE_" => (Binding::Local, Body::ThreadLocalBase),
+            elf::SHN_UNDEF if binding == Binding::Weak => (Binding::WeakUndefined, undefined),
+            elf::SHN_UNDEF => (Binding::Undefined, undefined),
+            elf::SHN_ABS if entry.st_type() == elf::STT_FILE => (Binding::Local, undefined),
+            elf::SHN_ABS => (binding, Body::Absolute(value)),
+            elf::SHN_COMMON | SHN_X86_64_LCOMMON if is_alignment(value.max(1)) => {
+                let variable = Variable { size, align: value.max(1), writable: true, zeroed: true, thread_local };
+                (Binding::Common, Body::Variable(variable))
+            }
+            _ => {
+                let section = self.symbols.symbol_section(Le, entry, index)?.ok_or("a symbol is in no section")?.0;
+                let input = self.parts.sections.get(section).ok_or("a symbol is in no section")?;
+                group = input.as_ref().and_then(|input| input.group);
+                let role = match entry.st_type() {
+                    elf::STT_FUNC => Role::Function,
+                    elf::STT_GNU_IFUNC => Role::Indirect,
+                    elf::STT_SECTION => Role::Section,
+                    _ => Role::Other,
+                };
+                match input {
+                    Some(_) => (binding, Body::InSection { section: section as u32, offset: value, size, role }),
+                    None => (Binding::Local, undefined),
+                }
+            }
+        };
+        let hidden = matches!(entry.st_visibility(), elf::STV_HIDDEN | elf::STV_INTERNAL);
+        Ok(Symbol { name, binding, hidden, group, link: Link::Own, body })
+    }
+}

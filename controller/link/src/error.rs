@@ -1,0 +1,50 @@
+//! What can go wrong in a link.
+
+/// Why a [`crate::Host`] could not do as asked.
+pub type HostError = Box<dyn std::error::Error + Send + Sync>;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{file}: malformed: {what}")]
+    Malformed { file: String, what: String },
+    #[error("{file}: not supported: {what}")]
+    Unsupported { file: String, what: String },
+    #[error("duplicate symbol `{symbol}`: both {first} and {second} define it")]
+    Duplicate { symbol: String, first: String, second: String },
+    #[error("{file}: undefined symbol `{symbol}`, needed by `{user}`; add the file or library that defines it")]
+    Missing { file: String, symbol: String, user: String },
+    /// The code assumes something of an address that does not hold in this process.
+    #[error("{file}: `{user}` cannot reach `{symbol}`: {why}; recompile it with -fPIC")]
+    Unreachable { file: String, symbol: String, user: String, why: &'static str },
+    #[error("the program is too large: the executor has no more room for {0}")]
+    Full(&'static str),
+    #[error("the executor's reply does not match the request")]
+    BadReply,
+    #[error(transparent)]
+    Host(std::sync::Arc<dyn std::error::Error + Send + Sync>),
+}
+
+impl From<HostError> for Error {
+    fn from(error: HostError) -> Self {
+        Self::Host(error.into())
+    }
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn malformed(file: &str, what: impl ToString) -> Self {
+        Self::Malformed { file: file.into(), what: what.to_string() }
+    }
+
+    #[cold]
+    pub(crate) fn unsupported(file: &str, what: impl ToString) -> Self {
+        Self::Unsupported { file: file.into(), what: what.to_string() }
+    }
+}
+
+/// A name as an error shows it.
+pub(crate) fn shown(name: &[u8]) -> String {
+    String::from_utf8_lossy(name).into_owned()
+}
