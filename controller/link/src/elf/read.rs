@@ -161,7 +161,16 @@ impl<'a> Reader<'a> {
         let shares_strings = symbols.is_empty() || symbols.string_section() == section_strings;
         let symbol_names = if shares_strings { section_names } else { copy(symbols.string_section())? };
         let (name_budget, unclaimed) = (data.len() * NAME_BYTES_PER_FILE_BYTE, data.len());
-        Ok(Self { data, sections, symbols, section_names, symbol_names, name_budget, unclaimed, parts: Parts::default() })
+        Ok(Self {
+            data,
+            sections,
+            symbols,
+            section_names,
+            symbol_names,
+            name_budget,
+            unclaimed,
+            parts: Parts::default(),
+        })
     }
 
     fn read(mut self) -> Result<Parts, Fault> {

@@ -78,7 +78,8 @@ impl Linker {
     fn mark_broken(&mut self, mut broken: Vec<(SymbolRef, u32)>, references: &[(SymbolRef, SymbolRef)]) {
         let mut users = FxHashMap::<_, Vec<_>>::default();
         for &(user, symbol) in references {
-            if let Some((used, _)) = self.program.bound(symbol).ok().and_then(|bound| self.program.past_aliases(bound)) {
+            if let Some((used, _)) = self.program.bound(symbol).ok().and_then(|bound| self.program.past_aliases(bound))
+            {
                 users.entry(used).or_default().push(user);
             }
         }
@@ -88,7 +89,13 @@ impl Linker {
         }
     }
 
-    fn write_variable(&mut self, variable: SymbolRef, place: Value, artifact: &Artifact, writes: &mut Writes) -> Result<()> {
+    fn write_variable(
+        &mut self,
+        variable: SymbolRef,
+        place: Value,
+        artifact: &Artifact,
+        writes: &mut Writes,
+    ) -> Result<()> {
         let size = self.program.symbol(variable).body.size().unwrap_or(0);
         let fits = |(first, _): &(&Section, _)| first.size.max(first.bytes.len() as u64) <= size;
         let (first, rest) = artifact.sections.split_first().filter(fits).ok_or_else(|| self.bad_artifact(variable))?;
@@ -151,13 +158,19 @@ impl Linker {
     ) -> Result<()> {
         for relocation in &section.relocations {
             let target = match relocation.target {
-                Target::Symbol(index) => values.get(index as usize).map(|&value| (value, artifact.symbols[index as usize])),
+                Target::Symbol(index) => {
+                    values.get(index as usize).map(|&value| (value, artifact.symbols[index as usize]))
+                }
                 Target::Section(index) => sections.get(index as usize).map(|&start| (Value::Address(start), owner)),
             };
             let (value, symbol) = target.ok_or_else(|| self.bad_artifact(owner))?;
             let (offset, formula) = (relocation.offset as usize, Formula::from(relocation.kind));
             if let Err(problem) = self.relocate(contents, offset, formula, value, relocation.addend) {
-                return Err(problem.describe(self.program.file(owner.unit), self.program.name(symbol), self.program.name(owner)));
+                return Err(problem.describe(
+                    self.program.file(owner.unit),
+                    self.program.name(symbol),
+                    self.program.name(owner),
+                ));
             }
         }
         Ok(())
@@ -166,6 +179,9 @@ impl Linker {
     #[cold]
     fn bad_artifact(&self, owner: SymbolRef) -> Error {
         let name = shown(self.program.name(owner));
-        Error::malformed(self.program.file(owner.unit), format_args!("the contents supplied for `{name}` are inconsistent"))
+        Error::malformed(
+            self.program.file(owner.unit),
+            format_args!("the contents supplied for `{name}` are inconsistent"),
+        )
     }
 }

@@ -51,7 +51,13 @@ impl Functions {
         }
     }
 
-    pub fn add(&mut self, symbol: SymbolRef, align: u64, memory: &mut Memory, writes: &mut Writes) -> Result<FunctionId> {
+    pub fn add(
+        &mut self,
+        symbol: SymbolRef,
+        align: u64,
+        memory: &mut Memory,
+        writes: &mut Writes,
+    ) -> Result<FunctionId> {
         let trampoline = self.reserve(Purpose::Compile(symbol), memory, writes)?;
         let stub = self.stubs.create(trampoline.address, align, memory, writes).ok_or(Error::Full("stubs"))?;
         self.functions.push(Function { stub, trampoline: trampoline.id, code: None, last_call: None });
@@ -75,6 +81,14 @@ impl Functions {
         Some(match self.purposes.get(trampoline.0 as usize)?.as_ref()? {
             Purpose::Compile(symbol) => Callback::Compile(*symbol),
             Purpose::Fail(error) => Callback::Fail(Error::clone(error)),
+        })
+    }
+
+    /// Every trampoline in use, with its function unless it is a trap.
+    pub fn trampolines(&self) -> impl Iterator<Item = (TrampolineId, Option<SymbolRef>)> {
+        (0..).map(TrampolineId).zip(&self.purposes).filter_map(|(id, purpose)| match purpose.as_ref()? {
+            Purpose::Compile(function) => Some((id, Some(*function))),
+            Purpose::Fail(_) => Some((id, None)),
         })
     }
 

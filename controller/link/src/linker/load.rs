@@ -38,7 +38,8 @@ impl Linker {
         for &unit in &units {
             let unit = self.program.unit(unit);
             let sections = unit.object.as_ref().map_or(0, |object| object.sections.len());
-            self.placements.push(Placements { symbols: vec![None; unit.symbols.len()], sections: vec![None; sections] });
+            self.placements
+                .push(Placements { symbols: vec![None; unit.symbols.len()], sections: vec![None; sections] });
         }
         let loaded = self.load_units(&units, host, writes);
         if let Err(error) = &loaded {
@@ -102,13 +103,20 @@ impl Linker {
             let file = self.program.file(members[0].unit);
             let has = |kind| members.iter().any(|member| member.kind == kind);
             if has(SectionKind::Code) && has(SectionKind::Data) {
-                return Err(Error::unsupported(file, format_args!("section `{}` is both code and writable", shown(&name))));
+                return Err(Error::unsupported(
+                    file,
+                    format_args!("section `{}` is both code and writable", shown(&name)),
+                ));
             }
             if self.named_sections.contains_key(&name) && self.program.imports(&[b"__start_", &name[..]].concat()) {
-                return Err(Error::unsupported(file, format_args!("adding to section `{}` after it is loaded", shown(&name))));
+                return Err(Error::unsupported(
+                    file,
+                    format_args!("adding to section `{}` after it is loaded", shown(&name)),
+                ));
             }
             let mut space = Arena::new(Region { start: RemoteAddr(0), size: u64::MAX }, "named sections");
-            let offsets = members.iter().map(|member| space.take(member.size, member.align)).collect::<Result<Vec<_>>>()?;
+            let offsets =
+                members.iter().map(|member| space.take(member.size, member.align)).collect::<Result<Vec<_>>>()?;
             let (size, align) = (space.top().0, members.iter().fold(1, |align, member| member.align.max(align)));
             let start = match () {
                 () if has(SectionKind::Code) => self.memory.code.take(size, align)?,
@@ -169,7 +177,9 @@ impl Linker {
             let (size, align) = (section.size, section.align);
             *place = Some(Value::Address(match section.kind {
                 SectionKind::Code => self.memory.code.take(size, align)?,
-                SectionKind::Data if section.is_zeroed() => zeroed(&mut self.memory.zero, size, align, section.large, host)?,
+                SectionKind::Data if section.is_zeroed() => {
+                    zeroed(&mut self.memory.zero, size, align, section.large, host)?
+                }
                 SectionKind::Data => self.memory.data(size, align)?,
                 _ => self.memory.read_only.take(size, align)?,
             }));
@@ -183,7 +193,8 @@ impl Linker {
         let is_module = self.program.unit(unit).object.is_none();
         for index in 0..self.program.unit(unit).symbols.len() as u32 {
             let symbol = SymbolRef { unit, index };
-            let Some(Variable { size, align, writable, zeroed: is_zeroed, .. }) = self.program.symbol(symbol).body.variable()
+            let Some(Variable { size, align, writable, zeroed: is_zeroed, .. }) =
+                self.program.symbol(symbol).body.variable()
             else {
                 continue;
             };
@@ -207,7 +218,8 @@ impl Linker {
         for &id in units {
             let unit = self.program.unit(id);
             for (index, symbol) in (0..).zip(&unit.symbols) {
-                let is_ifunc = matches!(symbol.body, Body::Indirect { .. } | Body::InSection { role: Role::Indirect, .. });
+                let is_ifunc =
+                    matches!(symbol.body, Body::Indirect { .. } | Body::InSection { role: Role::Indirect, .. });
                 if is_ifunc && unit.defines(symbol) {
                     ifuncs.push((SymbolRef { unit: id, index }, self.memory.zero.take(8, 8)?));
                 }

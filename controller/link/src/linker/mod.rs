@@ -201,6 +201,15 @@ impl Linker {
         self.functions.fail(trampoline, writes);
     }
 
+    /// Does the same for every trampoline that has no code, for when nobody will be left to answer.
+    pub fn fail_unanswered(&self, writes: &mut Writes) {
+        for (trampoline, function) in self.functions.trampolines() {
+            if function.and_then(|function| self.code(function)).is_none() {
+                self.fail(trampoline, writes);
+            }
+        }
+    }
+
     /// The pointers in objects' data that lead to missing symbols, and that fault when they are followed.
     pub fn dangling(&self) -> &[Error] {
         &self.dangling

@@ -61,13 +61,19 @@ impl Linker {
 
     /// Thread-locals come first, because code needs to know which module they became.
     pub(super) fn write_objects(&mut self, units: &[UnitId], host: &mut dyn Host, writes: &mut Writes) -> Result<()> {
-        let objects: Vec<_> = units.iter().filter_map(|&id| Some((id, self.program.unit(id).object.clone()?))).collect();
+        let objects: Vec<_> =
+            units.iter().filter_map(|&id| Some((id, self.program.unit(id).object.clone()?))).collect();
         let mut passes = objects.iter().map(|(unit, object)| self.begin(*unit, object)).collect::<Result<Vec<_>>>()?;
         for pass in passes.iter_mut().filter(|pass| pass.object.uses_thread_locals) {
             for (index, section) in pass.object.sections().filter(|(_, section)| !section.is_zeroed()) {
                 if let Value::ThreadLocal { block, offset } = self.section_value(pass.unit, index, 0) {
                     let mut bytes = pass.object.contents(section).to_vec();
-                    self.relocate_input(pass, index, section, &mut Contents::new(&mut bytes, RemoteAddr(0), section.kind))?;
+                    self.relocate_input(
+                        pass,
+                        index,
+                        section,
+                        &mut Contents::new(&mut bytes, RemoteAddr(0), section.kind),
+                    )?;
                     self.thread_locals.initialize(block, offset, &bytes);
                 }
             }
@@ -96,7 +102,15 @@ impl Linker {
             values.push(self.value(SymbolRef { unit, index })?);
         }
         let is_incomplete = values.iter().any(|value| matches!(value, Value::Missing(_) | Value::Broken(_)));
-        Ok(Pass { unit, object, values, is_incomplete, local_block: None, users: OnceCell::new(), traps: FxHashMap::default() })
+        Ok(Pass {
+            unit,
+            object,
+            values,
+            is_incomplete,
+            local_block: None,
+            users: OnceCell::new(),
+            traps: FxHashMap::default(),
+        })
     }
 
     fn relocate_input(
@@ -130,12 +144,14 @@ impl Linker {
                 }
                 _ if formula.wants_size() => {
                     let size = self.program.definition(symbol).and_then(|found| self.program.symbol(found).body.size());
-                    let unknown = || self.problem(pass, index, &relocation, Problem::Unreachable("its size is not known"));
+                    let unknown =
+                        || self.problem(pass, index, &relocation, Problem::Unreachable("its size is not known"));
                     value = Value::Address(RemoteAddr(size.ok_or_else(unknown)?));
                 }
                 _ => {}
             }
-            if let Err(problem) = self.relocate(contents, relocation.offset as usize, formula, value, relocation.addend) {
+            if let Err(problem) = self.relocate(contents, relocation.offset as usize, formula, value, relocation.addend)
+            {
                 return Err(self.problem(pass, index, &relocation, problem));
             }
         }
@@ -169,7 +185,9 @@ impl Linker {
         let error = self.unusable(value, symbol, pass.unit, self.user_name(pass, section, user));
         let stop = match user {
             _ if self.is_missing_function(value) => None,
-            Some(User { start, size, .. }) if contents.is_code => Some(start as usize..start.saturating_add(size) as usize),
+            Some(User { start, size, .. }) if contents.is_code => {
+                Some(start as usize..start.saturating_add(size) as usize)
+            }
             _ if relocation.kind == R_ABSOLUTE_64 && !contents.is_code => {
                 self.dangling.push(error);
                 return Ok(Some(FAULTING));

@@ -91,7 +91,10 @@ impl Linker {
                     is_pointer.then_some((offset, SymbolRef { unit: id, index }, addend))
                 });
                 let pointers = pointers.collect::<Option<_>>();
-                order.add(pointers.ok_or_else(|| Error::malformed(&unit.file, "a bad list of constructors"))?, &mut entries);
+                order.add(
+                    pointers.ok_or_else(|| Error::malformed(&unit.file, "a bad list of constructors"))?,
+                    &mut entries,
+                );
             }
         }
         entries.sort_by_key(|entry| (entry.array, entry.priority));

@@ -82,8 +82,10 @@ impl Linker {
         for &unit in units {
             for index in 0..self.program.unit(unit).symbols.len() as u32 {
                 let symbol = SymbolRef { unit, index };
-                if let Body::Variable(variable @ Variable { thread_local: true, .. }) = self.program.symbol(symbol).body {
-                    let (block, offset) = self.thread_locals.take(variable.size.max(1), variable.align, &mut self.program)?;
+                if let Body::Variable(variable @ Variable { thread_local: true, .. }) = self.program.symbol(symbol).body
+                {
+                    let (block, offset) =
+                        self.thread_locals.take(variable.size.max(1), variable.align, &mut self.program)?;
                     self.set_variable(symbol, variable, Value::ThreadLocal { block, offset });
                 }
             }
@@ -134,7 +136,8 @@ impl Linker {
         let name = format!("farjit.thread_locals.{block}");
         let start = elf::Export { name: name.as_bytes(), kind: STT_TLS, value: 0, size: library.size };
         let image = elf::library(&[start], Some(&library));
-        let replies = host.ask(vec![Request::LoadImage(image), Request::LookUpThreadLocals([name].into_iter().collect())])?;
+        let replies =
+            host.ask(vec![Request::LoadImage(image), Request::LookUpThreadLocals([name].into_iter().collect())])?;
         let Some(Reply::ThreadLocals(found)) = replies.last() else { return Err(Error::BadReply) };
         let found = found.first().copied().flatten().ok_or(Error::BadReply)?;
         // Offsets from the block's base have been handed out on the footing that it moves.

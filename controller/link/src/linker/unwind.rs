@@ -51,11 +51,12 @@ impl Linker {
     /// `unit` is the one to blame if the records overlap.
     pub(super) fn register_frames(&mut self, unit: UnitId, frames: &mut Frames, writes: &mut Writes) -> Result<()> {
         frames.sort_unstable();
-        frames.iter().try_for_each(|frame| self.unwind_table.append(frame.code, frame.size, frame.record, writes)).map_err(
-            |error| match error {
+        frames
+            .iter()
+            .try_for_each(|frame| self.unwind_table.append(frame.code, frame.size, frame.record, writes))
+            .map_err(|error| match error {
                 UnwindTableError::Full => Error::Full("unwind data"),
                 UnwindTableError::Misplaced(_) => Error::malformed(self.program.file(unit), error),
-            },
-        )
+            })
     }
 }

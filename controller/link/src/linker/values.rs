@@ -15,7 +15,10 @@ pub(super) enum Value {
     Address(RemoteAddr),
     Function(FunctionId),
     /// The block indexes [`crate::Program::thread_local_blocks`].
-    ThreadLocal { block: u32, offset: u64 },
+    ThreadLocal {
+        block: u32,
+        offset: u64,
+    },
     Missing(NameId),
     /// A variable that could not be written, or that leads to one. It indexes [`Linker::faults`].
     Broken(u32),
@@ -118,7 +121,8 @@ impl Linker {
     pub(super) fn place(&mut self, definition: SymbolRef) -> Result<Value> {
         match self.program.symbol(definition).body {
             Body::Function { align } => {
-                let value = Value::Function(self.functions.add(definition, align, &mut self.memory, &mut self.aside)?);
+                let value =
+                    Value::Function(self.functions.add(definition, align, &mut self.memory, &mut self.aside)?);
                 self.set_value(definition, value);
                 Ok(value)
             }
@@ -146,7 +150,8 @@ impl Linker {
 
     pub(super) fn own_function(&mut self, definition: SymbolRef) -> Result<FunctionId> {
         self.check_loaded(definition)?;
-        if matches!(self.program.symbol(definition).body, Body::Function { .. }) && self.own_value(definition).is_none() {
+        if matches!(self.program.symbol(definition).body, Body::Function { .. }) && self.own_value(definition).is_none()
+        {
             self.place(definition)?;
         }
         self.known_function(definition).ok_or_else(|| {
@@ -178,7 +183,10 @@ impl Linker {
             Value::ThreadLocal { .. } => {
                 Error::malformed(file, format_args!("`{user}` needs one address for `{symbol}`, which is thread-local"))
             }
-            _ => Error::malformed(file, format_args!("`{user}` refers to `{symbol}`, which is discarded or has no place")),
+            _ => Error::malformed(
+                file,
+                format_args!("`{user}` refers to `{symbol}`, which is discarded or has no place"),
+            ),
         }
     }
 }

@@ -87,11 +87,21 @@ impl Binding {
 pub enum SymbolKind {
     Function,
     /// The contents of a zeroed variable are never asked for.
-    Data { writable: bool, zeroed: bool },
-    ThreadLocal { zeroed: bool },
+    Data {
+        writable: bool,
+        zeroed: bool,
+    },
+    ThreadLocal {
+        zeroed: bool,
+    },
     /// An ifunc.
-    Indirect { resolver: u32 },
-    Alias { target: u32, offset: i64 },
+    Indirect {
+        resolver: u32,
+    },
+    Alias {
+        target: u32,
+        offset: i64,
+    },
     /// Only holds its index, as an intrinsic or `llvm.used` does.
     Ignored,
 }

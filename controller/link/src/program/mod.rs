@@ -39,12 +39,25 @@ impl Program {
         let mut names = Names::default();
         let declarations =
             runtime.iter().map(|name| Declaration::new(name.as_bytes(), Binding::Undefined, SymbolKind::Function));
-        let mut unit = Unit::from_module(Module { file: "the runtime", ..Module::default() }, declarations, &mut names)?;
+        let mut unit =
+            Unit::from_module(Module { file: "the runtime", ..Module::default() }, declarations, &mut names)?;
         names.reserve(runtime.len());
         for symbol in &mut unit.symbols {
             symbol.link = Link::Name(names.intern(symbol.name));
         }
-        Ok(Self { units: vec![unit], names, loaded: 1, thread_local_blocks: Vec::new(), members: Vec::new(), wanted: VecDeque::new() })
+        Ok(Self {
+            units: vec![unit],
+            names,
+            loaded: 1,
+            thread_local_blocks: Vec::new(),
+            members: Vec::new(),
+            wanted: VecDeque::new(),
+        })
+    }
+
+    /// The id that the next module or object will have.
+    pub fn next_unit(&self) -> UnitId {
+        UnitId(self.units.len() as u32)
     }
 
     /// Adds a module, whose symbol `n` is the `n`th of `symbols`.
@@ -172,7 +185,7 @@ impl Program {
         for name in groups {
             self.names[name].has_group = true;
         }
-        let id = UnitId(self.units.len() as u32);
+        let id = self.next_unit();
         self.units.push(unit);
         self.bind_names(id);
         Ok(id)

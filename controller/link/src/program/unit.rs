@@ -52,11 +52,23 @@ pub(crate) enum Link {
 #[derive(Clone, Copy)]
 pub(crate) enum Body {
     Undefined(Usage),
-    Function { align: u64 },
+    Function {
+        align: u64,
+    },
     Variable(Variable),
-    Indirect { resolver: u32 },
-    Alias { target: u32, offset: i64 },
-    InSection { section: u32, offset: u64, size: u64, role: Role },
+    Indirect {
+        resolver: u32,
+    },
+    Alias {
+        target: u32,
+        offset: i64,
+    },
+    InSection {
+        section: u32,
+        offset: u64,
+        size: u64,
+        role: Role,
+    },
     Absolute(u64),
     /// What the offsets of the same object's thread-locals count from.
     ThreadLocalBase,
@@ -116,7 +128,10 @@ impl Unit {
             });
         }
         if !unit.is_consistent() {
-            return Err(Error::malformed(file, "a symbol has a bad alignment, or refers to a symbol that is not there"));
+            return Err(Error::malformed(
+                file,
+                "a symbol has a bad alignment, or refers to a symbol that is not there",
+            ));
         }
         Ok(unit)
     }

@@ -66,7 +66,9 @@ impl Problem {
     pub fn describe(self, file: &str, symbol: &[u8], user: &[u8]) -> Error {
         let (symbol, user) = (shown(symbol), shown(user));
         match self {
-            Self::Malformed(what) => Error::malformed(file, format_args!("the reference from `{user}` to `{symbol}` {what}")),
+            Self::Malformed(what) => {
+                Error::malformed(file, format_args!("the reference from `{user}` to `{symbol}` {what}"))
+            }
             Self::Unreachable(why) => Error::Unreachable { file: file.into(), symbol, user, why },
             Self::Other(error) => *error,
         }

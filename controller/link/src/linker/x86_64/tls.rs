@@ -77,8 +77,12 @@ impl Linker {
             }
             _ => return Err(Problem::Malformed("takes it for a thread-local")),
         };
-        if matches!(access, Access::LocalDynamic | Access::BlockOffset) && *contents.local_block.get_or_insert(block) != block {
-            return Err(Problem::Unreachable("it did not fit beside the other thread-locals that this file treats as its own"));
+        if matches!(access, Access::LocalDynamic | Access::BlockOffset)
+            && *contents.local_block.get_or_insert(block) != block
+        {
+            return Err(Problem::Unreachable(
+                "it did not fit beside the other thread-locals that this file treats as its own",
+            ));
         }
         if access == Access::LocalDynamic {
             offset = self.block_base(block);
@@ -138,7 +142,8 @@ impl Linker {
 /// Rewrites the psABI's sequence around `field`, if that is what is there, to count from the thread pointer.
 fn remove_call(contents: &mut Contents<'_>, field: usize, access: Access, distance: u64) -> Option<()> {
     let (before, after) = contents.bytes.split_at(field);
-    let before = before.strip_suffix(&LOAD_ARGUMENT).filter(|_| contents.is_code && Field::Signed(4).holds(distance))?;
+    let before =
+        before.strip_suffix(&LOAD_ARGUMENT).filter(|_| contents.is_code && Field::Signed(4).holds(distance))?;
     let (start, call, addition) = match (access, before, after.get(4..)?) {
         (Access::GeneralDynamic, [.., PADDING_PREFIX], [0x66, 0x66, 0x48, 0xe8, ..] | [0x66, 0x48, 0xff, 0x15, ..]) => {
             (field - 4, field + 8, [&ADD_TO_RAX[..], &distance.to_le_bytes()[..4]].concat())
