@@ -1,11 +1,142 @@
-//! The bitcode reader.
+//! The bitcode reader, for what LLVM 13 and later write.
+//!
+//! Indexing reads types, attributes and the records that declare globals. It notes where each constant lies, and
+//! passes over function and metadata blocks by their lengths; those are decoded when something needs them.
 
-use crate::{Declarations, Decoder, Error, Result, Source};
+mod allowance;
+mod attributes;
+mod bits;
+mod calls;
+mod constants;
+mod container;
+mod expressions;
+mod fields;
+mod function;
+mod import;
+mod instructions;
+mod metadata;
+mod module;
+mod stream;
+mod types;
 
-pub(crate) fn index(_source: Source) -> Result<(Declarations, Box<dyn Decoder>)> {
-    Err(Error::unsupported("IR bitcode"))
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use self::constants::ConstantTable;
+use self::container::Container;
+use self::fields::pick;
+use self::import::Importer;
+use self::metadata::MetadataTable;
+use self::stream::{BlockInfo, Extent, Stream};
+use crate::{
+    Attributes, Body, Declarations, Decoder, Error, GlobalId, Initializer, Module, Position, Result, Source, Type,
+    Values,
+};
+
+pub(crate) use self::container::is_bitcode;
+
+pub(crate) fn index(source: Source) -> Result<(Declarations, Box<dyn Decoder>)> {
+    let file = (*source).as_ref();
+    let range = container::unwrap(file)?;
+    let (declarations, index) = module::read(Container::read(&file[range.clone()])?)?;
+    Ok((declarations, Box::new(Reader { source, range, index })))
 }
 
-pub(crate) fn is_bitcode(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"BC\xC0\xDE") || bytes.starts_with(b"\xDE\xC0\x17\x0B")
+/// What it takes to decode any part of a module later.
+#[derive(Default)]
+struct Index {
+    block_info: BlockInfo,
+    types: Vec<Type>,
+    attributes: Vec<Attributes>,
+    /// One for each global.
+    definitions: Vec<Definition>,
+    constants: ConstantTable,
+    bundle_tags: Vec<String>,
+    metadata_blocks: Vec<Extent>,
+    metadata: OnceLock<Result<MetadataTable>>,
+}
+
+enum Definition {
+    /// A declaration, or a function whose block has not been reached.
+    None,
+    /// The number of the value that a variable, an alias or an ifunc is given.
+    Value(u64),
+    Function(FunctionBlock),
+}
+
+#[derive(Clone, Copy)]
+struct FunctionBlock {
+    extent: Extent,
+    extras: FunctionExtras,
+}
+
+/// What a function's declaration says about its body.
+#[derive(Clone, Copy)]
+struct FunctionExtras {
+    personality: Option<u64>,
+    prefix_data: bool,
+    prologue_data: bool,
+}
+
+struct Reader {
+    source: Source,
+    /// Where the bitstream lies in the source.
+    range: Range<usize>,
+    index: Index,
+}
+
+/// A module that is being decoded.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    module: &'a Module,
+    index: &'a Index,
+    stream: Stream<'a>,
+}
+
+impl Context<'_> {
+    #[inline]
+    fn ty(self, number: u64) -> Result<Type> {
+        pick(&self.index.types, number, "type").copied()
+    }
+}
+
+impl Reader {
+    fn context<'a>(&'a self, module: &'a Module) -> Context<'a> {
+        let bytes = &(*self.source).as_ref()[self.range.clone()];
+        Context { module, index: &self.index, stream: Stream { bytes, info: &self.index.block_info } }
+    }
+}
+
+impl Decoder for Reader {
+    fn body(&self, module: &Module, function: GlobalId) -> Result<Body> {
+        let Definition::Function(block) = self.index.definitions[function.index()] else {
+            return Err(Error::malformed("its body is missing"));
+        };
+        function::read(self.context(module), function, block)
+    }
+
+    fn initializer(&self, module: &Module, global: GlobalId) -> Result<Initializer> {
+        let Definition::Value(number) = self.index.definitions[global.index()] else {
+            return Err(Error::malformed("its initialiser is missing"));
+        };
+        let mut values = Values::default();
+        let root = Importer::new(self.context(module), 0).import(&mut values, number)?;
+        Ok(Initializer { values, root })
+    }
+
+    fn encoded_size(&self, global: GlobalId) -> usize {
+        match self.index.definitions[global.index()] {
+            Definition::None => 0,
+            Definition::Value(number) => self.index.constants.encoded_size(number),
+            Definition::Function(block) => block.extent.bytes(),
+        }
+    }
+
+    fn position(&self, _offset: u32) -> Option<Position> {
+        None
+    }
+
+    fn global_position(&self, _global: GlobalId) -> Option<Position> {
+        None
+    }
 }
