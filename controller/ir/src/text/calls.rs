@@ -22,7 +22,7 @@ impl Parser<'_> {
             return self.function_attrs(|_| ()).map(|_| None);
         }
         let (call, ty, callee_at) = self.call(tail)?;
-        if ty == Type::VOID && names_debug_intrinsic(&self.text[callee_at..]) {
+        if ty == Type::VOID && self.callee_begins(callee_at, "llvm.dbg.") {
             self.calls.pop();
             return Ok(None);
         }
@@ -84,7 +84,7 @@ impl Parser<'_> {
         let args = self.operands_since(first);
         let function = self.function_attrs(|_| ())?.flags;
         if self.eat(b'[') {
-            self.operand_bundles()?;
+            self.operand_bundles(callee_at)?;
         }
         let attributes = Attributes { function, result: result_attrs.flags, params: params.finish() };
         self.calls.push(Call { callee, signature, args, conv, tail, attributes });
@@ -134,16 +134,11 @@ impl Parser<'_> {
     }
 
     /// Drops the bundles that are only hints, and refuses the others.
-    fn operand_bundles(&mut self) -> Result<()> {
+    fn operand_bundles(&mut self, callee_at: usize) -> Result<()> {
+        let assumption = self.callee_begins(callee_at, "llvm.assume");
         loop {
             let at = self.pos;
-            if let b"deopt"
-            | b"funclet"
-            | b"preallocated"
-            | b"ptrauth"
-            | b"clang.arc.attachedcall"
-            | [b'g', b'c', b'-', ..] = &*self.string()?
-            {
+            if *self.string()? != *b"kcfi" && !assumption {
                 return Err(self.unsupported(at, format_args!("the operand bundle {}", self.spelling(at))));
             }
             self.parameter_list(|parser| parser.operand().map(drop))?;
@@ -152,8 +147,13 @@ impl Parser<'_> {
             }
         }
     }
-}
 
-fn names_debug_intrinsic(text: &[u8]) -> bool {
-    text.starts_with(b"@llvm.dbg.") || text.starts_with(b"@\"llvm.dbg.")
+    /// Whether the callee written at `at` is a global whose name begins with `prefix`.
+    #[inline]
+    fn callee_begins(&self, at: usize, prefix: &str) -> bool {
+        match &self.text[at..] {
+            [b'@', b'"', name @ ..] | [b'@', name @ ..] => name.starts_with(prefix.as_bytes()),
+            _ => false,
+        }
+    }
 }

@@ -210,7 +210,15 @@ impl<'a> Parser<'a> {
         (header.global.ty, header.definition) = (ty, self.pos);
         let zeroed = header.global.defined && self.at_zero(ty);
         header.global.kind = GlobalKind::Variable { constant, zeroed };
-        if header.global.defined { self.skip_value() } else { Ok(()) }
+        if !header.global.defined {
+            return Ok(());
+        }
+        self.skip_value()?;
+        // Then what was skipped is the name of the next definition.
+        if self.peek() == b'=' {
+            return Err(self.error_about(header.name.at, "needs an initialiser, or else `external` before `global`"));
+        }
+        Ok(())
     }
 
     /// Whether a valid constant of type `ty` is ahead, and is plainly all zero or undefined.

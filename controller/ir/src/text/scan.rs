@@ -110,11 +110,11 @@ impl<'a> Lexer<'a> {
                 break;
             }
             self.advance(word.len());
-            if self.peek() == b'(' {
+            if word == b"inrange" {
                 self.skip_group(b'(')?;
-                if word != b"inrange" {
-                    return Ok(());
-                }
+            }
+            if self.peek() == b'(' {
+                return self.skip_group(b'(');
             }
         }
         self.pos = start;

@@ -1,0 +1,3 @@
+//! Tests of the readers, the verifier and the passes, in one binary so that it is linked once.
+
+mod text;
