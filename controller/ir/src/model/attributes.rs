@@ -63,6 +63,8 @@ bitflags::bitflags! {
         const AVX = 1 << 9;
         /// `"target-features"` has `+avx512f`, so 512-bit vectors do.
         const AVX512 = 1 << 10;
+        /// `"target-features"` has `+fma`, so `llvm.fmuladd` rounds once.
+        const FMA = 1 << 11;
     }
 
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,8 +86,9 @@ impl FunctionFlags {
     /// The flags that the attribute `"key"="value"` stands for.
     pub fn from_string_attribute(key: &[u8], value: &[u8]) -> Self {
         let feature = |name: &[u8]| match name {
-            b"+avx" | b"+avx2" | b"+fma" => Self::AVX,
-            b"+avx512f" => Self::AVX | Self::AVX512,
+            b"+avx" | b"+avx2" => Self::AVX,
+            b"+fma" => Self::AVX | Self::FMA,
+            b"+avx512f" => Self::AVX | Self::FMA | Self::AVX512,
             _ => Self::empty(),
         };
         match (key, value) {
