@@ -12,3 +12,5 @@ pub const VECTOR_LANES: u32 = 1 << 16;
 pub const TYPE_BYTES: u64 = 1 << 61;
 /// The size of an initialiser that is not all zero.
 pub const INITIALIZER_BYTES: u64 = 1 << 31;
+/// The size of a function's fixed allocas together.
+pub const FRAME_BYTES: u64 = 1 << 31;

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Block, Body, Call, Cfg, FunctionFlags, GlobalId, GlobalKind, Inst, Module, Op};
+use crate::{Block, Body, Call, Cfg, FunctionFlags, GlobalId, Inst, Module, Op};
 
 /// How much likelier than its rivals an edge is taken for going further than they do.
 const LONGER_PATH_WEIGHT: f32 = 2.0;
@@ -113,15 +113,4 @@ fn for_each_normal_successor(body: &Body, block: Block, mut visit: impl FnMut(Bl
 
 fn calls(body: &Body, block: Block) -> impl Iterator<Item = &Call> {
     body.block(block).iter().filter_map(|Inst { op, .. }| Some(&body.calls[op.call()?.index()]))
-}
-
-impl Module {
-    /// The flags of a call together with those of the function that it names.
-    #[inline]
-    pub fn call_flags(&self, body: &Body, call: &Call) -> FunctionFlags {
-        match body.values.global(call.callee).map(|callee| &self[callee].kind) {
-            Some(GlobalKind::Function { attributes, .. }) => call.attributes.function | attributes.function,
-            _ => call.attributes.function,
-        }
-    }
 }

@@ -74,12 +74,18 @@ impl Cfg {
     }
 
     /// The reachable blocks, each followed directly by all that it dominates.
-    pub fn dominator_preorder(&self) -> Vec<Block> {
+    pub(crate) fn dominator_preorder(&self) -> Vec<Block> {
         let mut blocks = self.order.clone();
         for &block in &self.order {
             blocks[self.nodes[block.index()].number as usize] = block;
         }
         blocks
+    }
+
+    /// A reachable block's place in [`Self::dominator_preorder`].
+    #[inline]
+    pub(crate) fn preorder_number(&self, block: Block) -> Option<u32> {
+        self.is_reachable(block).then(|| self.nodes[block.index()].number)
     }
 
     /// A counting sort of the edges by target.

@@ -79,4 +79,47 @@ impl Body {
             self.values.for_each_operand(op, visit);
         }
     }
+
+    /// Replaces each value that `op` uses, a phi's included.
+    #[inline]
+    pub(crate) fn map_operands(&mut self, op: &mut Op, map: impl Fn(Value) -> Value) {
+        let Values { lists, arms, .. } = &mut self.values;
+        let one = |operand: &mut Value| *operand = map(*operand);
+        match op {
+            Op::FNeg(a)
+            | Op::Freeze(a)
+            | Op::VaArg(a)
+            | Op::Resume(a)
+            | Op::Return(Some(a))
+            | Op::Cast { value: a, .. }
+            | Op::Alloca { count: a, .. }
+            | Op::Load { pointer: a, .. }
+            | Op::ExtractValue { aggregate: a, .. }
+            | Op::Branch { condition: a, .. }
+            | Op::Switch { value: a, .. }
+            | Op::IndirectBr { address: a, .. } => one(a),
+            Op::Binary { lhs: a, rhs: b, .. }
+            | Op::ICmp { lhs: a, rhs: b, .. }
+            | Op::FCmp { lhs: a, rhs: b, .. }
+            | Op::Store { pointer: a, value: b, .. }
+            | Op::AtomicRmw { pointer: a, value: b, .. }
+            | Op::ExtractElement { vector: a, index: b }
+            | Op::ShuffleVector { first: a, second: b, .. }
+            | Op::InsertValue { aggregate: a, element: b, .. } => [a, b].into_iter().for_each(one),
+            Op::Select { condition: a, then: b, otherwise: c }
+            | Op::CmpXchg { pointer: a, expected: b, new: c, .. }
+            | Op::InsertElement { vector: a, element: b, index: c } => [a, b, c].into_iter().for_each(one),
+            Op::GetElementPtr { base, indices, .. } => {
+                one(base);
+                lists[*indices].iter_mut().for_each(one);
+            }
+            Op::Phi(list) => arms[*list].iter_mut().for_each(|arm| one(&mut arm.value)),
+            Op::Call(call) | Op::Invoke { call, .. } | Op::CallBr { call, .. } => {
+                let call = &mut self.calls[call.index()];
+                one(&mut call.callee);
+                lists[call.args].iter_mut().for_each(one);
+            }
+            Op::LandingPad { .. } | Op::Fence { .. } | Op::Return(None) | Op::Jump(_) | Op::Unreachable => {}
+        }
+    }
 }

@@ -96,6 +96,10 @@ impl<T> Pool<T> {
         Mark(self.0.len() as u32)
     }
 
+    pub fn reserve(&mut self, more: usize) {
+        self.0.reserve(more);
+    }
+
     pub fn push(&mut self, item: T) {
         self.0.push(item);
     }

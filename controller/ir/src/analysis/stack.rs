@@ -1,0 +1,114 @@
+//! Places a function's fixed allocas in one area. Those that are never alive together share their bytes, as they do
+//! in native code, so that recursion can go as deep.
+
+use std::cmp::Reverse;
+
+use super::lifetimes::{self, Set};
+use crate::{Block, Body, Cfg, Error, Module, Op, Result, Value, limits};
+
+/// Sharing is not worth an analysis unless it might save this many bytes.
+const WORTHWHILE_SAVING: u64 = 64;
+
+pub struct StackLayout {
+    /// A multiple of `align`.
+    pub size: u64,
+    pub align: u64,
+    /// Sorted by alloca.
+    slots: Vec<Slot>,
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    alloca: Value,
+    size: u64,
+    align: u64,
+    offset: Option<u64>,
+}
+
+/// The bytes that `op` allocates, if it is an alloca with a constant count. Too many saturate.
+#[inline]
+pub(crate) fn fixed_size(module: &Module, body: &Body, op: &Op) -> Option<u64> {
+    let Op::Alloca { ty, count, .. } = *op else { return None };
+    Some(module.types[ty].size.saturating_mul(body.values.bits(count)?))
+}
+
+impl StackLayout {
+    pub fn new(module: &Module, body: &Body, cfg: &Cfg) -> Result<Self> {
+        let mut slots = Vec::new();
+        for inst in body.block(Block(0)) {
+            if let (Op::Alloca { align, .. }, Some(size)) = (inst.op, fixed_size(module, body, &inst.op)) {
+                // Even an empty object has an address of its own.
+                let size = size.clamp(1, limits::FRAME_BYTES + 1);
+                slots.push(Slot { alloca: inst.result, size, align: align.bytes(), offset: None });
+            }
+        }
+        slots.sort_unstable_by_key(|slot| slot.alloca);
+        let mut layout = Self { size: 0, align: slots.iter().map(|slot| slot.align).max().unwrap_or(1), slots };
+        layout.place_shared(module, body, cfg);
+        layout.place_rest();
+        layout.size = layout.size.next_multiple_of(layout.align);
+        if layout.size > limits::FRAME_BYTES {
+            return Err(Error::limit(format!("its allocas take more than {} bytes", limits::FRAME_BYTES)));
+        }
+        Ok(layout)
+    }
+
+    /// Where the alloca with this result lies. `None` if it is outside the entry block or its count varies.
+    pub fn offset(&self, alloca: Value) -> Option<u64> {
+        self.slots[self.find(alloca)?].offset
+    }
+
+    fn find(&self, alloca: Value) -> Option<usize> {
+        self.slots.binary_search_by_key(&alloca, |slot| slot.alloca).ok()
+    }
+
+    /// Gives the largest allocas that have markers the lowest offsets that their overlaps allow.
+    fn place_shared(&mut self, module: &Module, body: &Body, cfg: &Cfg) {
+        let sizes = self.slots.iter().map(|slot| slot.size);
+        let saving = sizes.clone().sum::<u64>() - sizes.max().unwrap_or(0);
+        if saving < WORTHWHILE_SAVING || module.calls_returns_twice(body) {
+            return;
+        }
+        let Some(markers) = lifetimes::find_markers(module, body, cfg) else { return };
+        let started = markers.iter().filter(|(_, marker)| marker.starts);
+        let mut shared: Vec<usize> = started.filter_map(|(_, marker)| self.find(marker.alloca)).collect();
+        shared.sort_unstable_by_key(|&slot| (Reverse(self.slots[slot].size), slot));
+        shared.dedup();
+        shared.truncate(Set::BITS as usize);
+        if shared.len() < 2 {
+            return;
+        }
+        let mut bits = vec![None; self.slots.len()];
+        shared.iter().enumerate().for_each(|(bit, &slot)| bits[slot] = Some(bit));
+        let alive = lifetimes::alive_at_starts(body, cfg, &markers, |alloca| bits[self.find(alloca)?]);
+
+        // The start, end and bit of each placed alloca, in ascending order.
+        let mut placed = Vec::<(u64, u64, usize)>::with_capacity(shared.len());
+        for (bit, &slot) in shared.iter().enumerate() {
+            let slot = &mut self.slots[slot];
+            let mut offset = 0;
+            for &(start, end, other) in &placed {
+                let overlaps = (alive[bit] >> other | alive[other] >> bit) & 1 != 0;
+                if overlaps && start < offset + slot.size {
+                    offset = offset.max(end.next_multiple_of(slot.align));
+                }
+            }
+            slot.offset = Some(offset);
+            self.size = self.size.max(offset + slot.size);
+            placed.insert(placed.partition_point(|&(start, ..)| start < offset), (offset, offset + slot.size, bit));
+        }
+    }
+
+    /// The most aligned go first, which leaves little padding.
+    fn place_rest(&mut self) {
+        let mut alignments = self.slots.iter().fold(0, |all, slot| all | slot.align);
+        while let Some(align) = alignments.checked_ilog2().map(|log2| 1 << log2) {
+            alignments -= align;
+            for slot in self.slots.iter_mut().filter(|slot| slot.align == align && slot.offset.is_none()) {
+                let offset = self.size.next_multiple_of(align);
+                slot.offset = Some(offset);
+                self.size = offset + slot.size;
+            }
+        }
+    }
+}
