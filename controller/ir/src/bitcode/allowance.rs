@@ -2,6 +2,7 @@
 
 use crate::{Error, Result, limits};
 
+#[derive(Clone, Copy)]
 pub struct Allowance(u64);
 
 impl Allowance {

@@ -1,7 +1,7 @@
-//! Where the constants of a module or a function lie. None is decoded until it is used.
+//! Where the constants of a module or a function lie. Only the simplest are decoded before they are used.
 
-use super::fields::pick;
-use super::stream::{Abbreviation, Cursor, Entry, Extent, Record, Stream};
+use super::fields::{pick, signed};
+use super::stream::{Abbreviation, Cursor, Extent, Record, Stream};
 use crate::{Error, Result, Type};
 
 pub mod code {
@@ -39,12 +39,20 @@ pub mod code {
     pub const PTRAUTH_DEACTIVATABLE: u64 = 34;
 }
 
-struct Constant {
-    /// Where its record begins, in bits.
-    position: usize,
-    ty: Type,
-    /// Whether it is all zero or undefined.
-    blank: bool,
+#[derive(Clone, Copy)]
+pub struct Constant {
+    pub ty: Type,
+    pub content: Content,
+}
+
+#[derive(Clone, Copy)]
+pub enum Content {
+    Zero,
+    Undefined,
+    /// Sign-extended. Most constants are such, and reading one costs no more than passing over it.
+    Integer(u64),
+    /// Any other, as where its record begins, in bits, and how many bytes it takes.
+    Record { position: usize, bytes: u32 },
 }
 
 #[derive(Default)]
@@ -52,7 +60,7 @@ pub struct ConstantTable {
     /// The value number of the first constant.
     first: u64,
     constants: Vec<Constant>,
-    extent: Option<Extent>,
+    extent: Extent,
     /// The block's abbreviations, if it adds any to those that it starts with.
     abbreviations: Option<Vec<Abbreviation>>,
 }
@@ -61,23 +69,28 @@ impl ConstantTable {
     pub fn read(stream: Stream, extent: Option<Extent>, first: u64, types: &[Type]) -> Result<Self> {
         let Some(block) = extent else { return Ok(Self { first, ..Self::default() }) };
         let mut cursor = stream.enter(block);
-        let (mut constants, mut ty) = (Vec::with_capacity(block.estimate_records()), Type::I32);
+        let (mut constants, mut ty) = (Vec::with_capacity(block.estimate_records().min(1 << 12)), Type::I32);
         loop {
             let position = cursor.position();
-            match cursor.next()? {
-                Entry::End => break,
-                Entry::Block(_) => {}
-                Entry::Record(record) if record.code == code::SET_TYPE => {
+            let Some(record) = cursor.next_record()? else { break };
+            let content = match record.code {
+                code::SET_TYPE => {
                     ty = *pick(types, cursor.fields(record)?.next()?, "type")?;
+                    continue;
                 }
-                Entry::Record(record) => {
-                    let blank = matches!(record.code, code::NULL | code::UNDEF | code::POISON);
-                    constants.push(Constant { position, ty, blank });
+                code::INTEGER => Content::Integer(signed(cursor.fields(record)?.next()?)),
+                code => {
                     cursor.skip(record)?;
+                    match code {
+                        code::NULL => Content::Zero,
+                        code::UNDEF | code::POISON => Content::Undefined,
+                        _ => Content::Record { position, bytes: ((cursor.position() - position) / 8) as u32 },
+                    }
                 }
-            }
+            };
+            constants.push(Constant { ty, content });
         }
-        Ok(Self { first, constants, extent, abbreviations: cursor.into_own_abbreviations() })
+        Ok(Self { first, constants, extent: block, abbreviations: cursor.into_own_abbreviations() })
     }
 
     /// The value number after the last constant's.
@@ -86,30 +99,31 @@ impl ConstantTable {
         self.first + self.constants.len() as u64
     }
 
-    fn get(&self, number: u64) -> Option<&Constant> {
-        self.constants.get(number.checked_sub(self.first)? as usize)
+    #[inline]
+    pub fn get(&self, number: u64) -> Option<Constant> {
+        self.constants.get(number.wrapping_sub(self.first) as usize).copied()
     }
 
     pub fn is_zero_or_undefined(&self, number: u64, ty: Type) -> bool {
-        self.get(number).is_some_and(|constant| constant.blank && constant.ty == ty)
+        let blank = |content| matches!(content, Content::Zero | Content::Undefined);
+        self.get(number).is_some_and(|constant| blank(constant.content) && constant.ty == ty)
     }
 
     /// The bytes that a constant's own record takes, without its parts.
     pub fn encoded_size(&self, number: u64) -> usize {
-        let (Some(constant), Some(extent)) = (self.get(number), self.extent) else { return 0 };
-        let end = self.get(number + 1).map_or(extent.end(), |next| next.position);
-        (end - constant.position) / 8
+        match self.get(number) {
+            Some(Constant { content: Content::Record { bytes, .. }, .. }) => bytes as usize,
+            _ => 1,
+        }
     }
 
-    /// A constant's type, and its record ready to be read.
-    pub fn open<'a>(&'a self, stream: Stream<'a>, number: u64) -> Result<(Type, Record, Cursor<'a>)> {
-        let missing = || Error::malformed(format!("the bitcode uses value {number} as a constant, which it is not"));
-        let (constant, extent) = self.get(number).zip(self.extent).ok_or_else(missing)?;
+    /// The record of a [`Content::Record`], ready to be read.
+    pub fn open<'a>(&'a self, stream: Stream<'a>, position: usize) -> Result<(Record, Cursor<'a>)> {
         let mut cursor = match &self.abbreviations {
-            Some(abbreviations) => Cursor::new(stream.bytes, extent, abbreviations),
-            None => stream.enter(extent),
+            Some(abbreviations) => Cursor::new(stream.bytes, self.extent, abbreviations),
+            None => stream.enter(self.extent),
         };
-        cursor.seek(constant.position);
-        Ok((constant.ty, cursor.next_record()?.ok_or_else(missing)?, cursor))
+        cursor.seek(position);
+        Ok((cursor.next_record()?.ok_or_else(|| Error::malformed("a constant is missing"))?, cursor))
     }
 }

@@ -75,6 +75,8 @@ impl<'a> BodyReader<'a> {
         body.blocks.reserve(expected.min(block_count as usize));
         body.calls.reserve(expected / 8);
         body.values.defs.reserve(params.len() + expected);
+        body.values.lists.reserve(expected / 2);
+        body.values.arms.reserve(expected / 4);
         let mut locals = Vec::with_capacity(params.len() + expected);
         locals.extend((0..).zip(params).map(|(at, &ty)| body.values.add(ty, ValueKind::Argument(at))));
         Self {
@@ -171,7 +173,9 @@ impl<'a> BodyReader<'a> {
 
     #[inline]
     pub fn take_operands(&mut self) -> List<Value> {
-        self.body.values.lists.list(self.operands.drain(..))
+        let list = self.body.values.lists.list(self.operands.iter().copied());
+        self.operands.clear();
+        list
     }
 
     #[inline]

@@ -5,7 +5,7 @@
 use rustc_hash::FxHashMap;
 
 use super::allowance::Allowance;
-use super::constants::{ConstantTable, code};
+use super::constants::{Constant, ConstantTable, Content, code};
 use super::fields::{Fields, signed};
 use super::stream::{Cursor, Record};
 use super::{Context, types};
@@ -45,32 +45,53 @@ impl<'a> Importer<'a> {
     }
 
     /// The global or constant that has a value number.
+    #[inline]
     pub fn import(&mut self, values: &mut Values, number: u64) -> Result<Value> {
         let key = number.try_into().unwrap_or(u32::MAX);
         let (value, height) = match self.imported.get(&key) {
             Some(&known) => known,
-            None => {
-                let decoded = self.decode(values, number)?;
-                self.imported.insert(key, decoded);
-                decoded
-            }
+            None => self.decode(values, key)?,
         };
         self.height = self.height.max(height + 1);
         Ok(value)
     }
 
-    fn decode(&mut self, values: &mut Values, number: u64) -> Result<(Value, u32)> {
-        if let Some(global) = self.context.module.globals.get(number as usize) {
-            let ty = types::pointer(self.types(), global.address_space.into())?;
-            return Ok((values.add(ty, ValueKind::Global(GlobalId::new(number as usize))), 0));
+    fn decode(&mut self, values: &mut Values, key: u32) -> Result<(Value, u32)> {
+        let (Context { module, index, .. }, number) = (self.context, u64::from(key));
+        let decoded = if let Some(global) = module.globals.get(key as usize) {
+            let ty = types::pointer(&module.types, global.address_space.into())?;
+            (values.add(ty, ValueKind::Global(GlobalId(key))), 0)
+        } else {
+            let missing = || Error::malformed(format!("the bitcode uses value {key} as a constant, which it is not"));
+            let Constant { ty, content } = self.table(number).get(number).ok_or_else(missing)?;
+            match content {
+                Content::Zero => (values.add(ty, zero(&module.types, ty)), 0),
+                Content::Undefined => (values.add(ty, ValueKind::Undefined), 0),
+                Content::Integer(word) => (self.number(values, ty, code::INTEGER, Fields(&[word]))?, 0),
+                Content::Record { position, .. } => self.nested(|this| this.record(values, number, ty, position))?,
+            }
+        };
+        // A body remembers its own constants, so only those with parts have to be shared here.
+        if number < index.constants.end() || !matches!(values[decoded.0].kind, ValueKind::Bits(_)) {
+            self.imported.insert(key, decoded);
         }
+        Ok(decoded)
+    }
+
+    fn table(&self, number: u64) -> &ConstantTable {
+        let shared = &self.context.index.constants;
+        if number < shared.end() { shared } else { &self.own }
+    }
+
+    /// Decodes a constant that may have parts, and says how deeply it nests.
+    fn nested(&mut self, decode: impl FnOnce(&mut Self) -> Result<Value>) -> Result<(Value, u32)> {
         let too_deep = || Error::limit(format!("a constant holds itself, or nests more than {} deep", limits::NESTING));
         if self.depth > limits::NESTING {
             return Err(too_deep());
         }
         let siblings = std::mem::take(&mut self.height);
         self.depth += 1;
-        let value = self.constant(values, number)?;
+        let value = decode(self)?;
         self.depth -= 1;
         match std::mem::replace(&mut self.height, siblings) {
             height @ ..=limits::NESTING => Ok((value, height)),
@@ -78,23 +99,21 @@ impl<'a> Importer<'a> {
         }
     }
 
-    fn constant(&mut self, values: &mut Values, number: u64) -> Result<Value> {
-        let Context { module, index, stream } = self.context;
-        let table = if number < index.constants.end() { &index.constants } else { &self.own };
-        let (ty, record, mut cursor) = table.open(stream, number)?;
+    fn record(&mut self, values: &mut Values, number: u64, ty: Type, position: usize) -> Result<Value> {
+        let (mut buffer, mut allowance) = (self.spare_buffers.pop().unwrap_or_default(), self.allowance);
+        let (record, mut cursor) = self.table(number).open(self.context.stream, position)?;
         let code = record.code;
         if matches!(code, code::STRING | code::C_STRING | code::DATA) {
-            let bytes = data(cursor, record, ty, &module.types, &mut self.allowance, &mut values.bytes)?;
+            let bytes = data(cursor, record, ty, self.types(), &mut allowance, &mut values.bytes)?;
+            self.allowance = allowance;
             return Ok(values.add(ty, ValueKind::Bytes(bytes)));
         }
-        let mut buffer = self.spare_buffers.pop().unwrap_or_default();
         buffer.clear();
         cursor.read_into(record, &mut buffer)?;
         drop(cursor);
         let fields = Fields(&buffer);
         let value = match code {
-            code::NULL | code::UNDEF | code::POISON => Ok(self.blank(values, ty, code == code::NULL)),
-            code::INTEGER | code::WIDE_INTEGER | code::FLOAT => self.number(values, ty, code, fields),
+            code::WIDE_INTEGER | code::FLOAT => self.number(values, ty, code, fields),
             code::AGGREGATE => self.aggregate(values, ty, fields),
             _ => self.expression(values, ty, code, fields),
         };
@@ -102,22 +121,13 @@ impl<'a> Importer<'a> {
         value
     }
 
-    fn blank(&self, values: &mut Values, ty: Type, zero: bool) -> Value {
-        let kind = match *self.types().kind(ty) {
-            _ if !zero => ValueKind::Undefined,
-            TypeKind::Int(..=64) => ValueKind::Bits(0),
-            TypeKind::Float(float) if float.bits() <= 64 => ValueKind::Bits(0),
-            _ => ValueKind::Zero,
-        };
-        values.add(ty, kind)
-    }
-
     /// An integer or a float, or a vector with it in every lane.
+    #[inline(always)]
     fn number(&mut self, values: &mut Values, ty: Type, code: u64, mut fields: Fields) -> Result<Value> {
         let types = self.types();
         let scalar = types.scalar(ty);
         let kind = match (code, types.kind(scalar)) {
-            (code::INTEGER, &TypeKind::Int(bits @ ..=64)) => self.words(values, bits, [signed(fields.next()?)])?,
+            (code::INTEGER, &TypeKind::Int(bits @ ..=64)) => self.words(values, bits, [fields.next()?])?,
             (code::WIDE_INTEGER, &TypeKind::Int(bits)) => {
                 self.words(values, bits, fields.0.iter().map(|&word| signed(word)))?
             }
@@ -185,6 +195,14 @@ impl<'a> Importer<'a> {
             });
         }
         Ok(values.numbers.since(mark))
+    }
+}
+
+fn zero(types: &Types, ty: Type) -> ValueKind {
+    match *types.kind(ty) {
+        TypeKind::Int(..=64) => ValueKind::Bits(0),
+        TypeKind::Float(float) if float.bits() <= 64 => ValueKind::Bits(0),
+        _ => ValueKind::Zero,
     }
 }
 

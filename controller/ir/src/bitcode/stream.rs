@@ -1,6 +1,7 @@
 //! The bitstream container: blocks, abbreviations and records.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use super::bits::{Bits, Encoding};
 use super::fields::Fields;
@@ -30,7 +31,7 @@ fn truncated() -> Error {
 }
 
 /// Where a block's contents lie, in bits.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Extent {
     pub id: u64,
     start: usize,
@@ -58,10 +59,6 @@ impl Extent {
 
     pub fn bytes(self) -> usize {
         (self.end - self.start) / 8
-    }
-
-    pub fn end(self) -> usize {
-        self.end
     }
 
     /// How many records to make room for. Few blocks pack them tighter, and a long block may hold few.
@@ -277,38 +274,50 @@ impl<'a> Cursor<'a> {
 
     #[inline(always)]
     pub fn fields(&mut self, record: Record) -> Result<Fields<'_>> {
-        let mut buffer = std::mem::take(&mut self.buffer);
-        buffer.clear();
-        let read = self.read_into(record, &mut buffer);
-        self.buffer = buffer;
-        read.map(|()| Fields(&self.buffer))
+        // Plain loops over a buffer that is long enough keep a copy of the reader in registers.
+        let mut bits = self.bits;
+        let (scalars, tail) = shape(&self.abbreviations, &record);
+        let mut len = scalars.len();
+        for (field, encoding) in room(&mut self.buffer, 0..len).iter_mut().zip(scalars) {
+            *field = bits.read(encoding);
+        }
+        match *tail {
+            Tail::None => {}
+            Tail::Numbers(element) => {
+                len += array_len(&mut bits, element.width(), self.end)?;
+                for field in room(&mut self.buffer, scalars.len()..len) {
+                    *field = bits.read(&element);
+                }
+            }
+            Tail::Characters => {
+                len += array_len(&mut bits, 6, self.end)?;
+                for field in room(&mut self.buffer, scalars.len()..len) {
+                    *field = SIX_BIT_CHARACTERS[bits.fixed(6) as usize].into();
+                }
+            }
+            Tail::Blob => self.blob = blob(&mut bits, self.end)?,
+        }
+        self.end_record(bits.position)?;
+        Ok(Fields(&self.buffer[..len]))
     }
 
     /// A record's leading numbers, and the bytes that end it.
     pub fn fields_and_blob(&mut self, record: Record) -> Result<(Fields<'_>, &'a [u8])> {
         self.blob = &[];
-        self.fields(record)?;
-        Ok((Fields(&self.buffer), self.blob))
+        let len = self.fields(record)?.len();
+        Ok((Fields(&self.buffer[..len]), self.blob))
     }
 
-    #[inline(always)]
+    /// Passes on a record's numbers without holding them, for records that may be huge.
     pub fn read_into(&mut self, record: Record, out: &mut impl Extend<u64>) -> Result<()> {
-        // A copy of the reader stays in registers.
+        let (scalars, &Tail::Numbers(element)) = shape(&self.abbreviations, &record) else {
+            out.extend(self.fields(record)?.0.iter().copied());
+            return Ok(());
+        };
         let mut bits = self.bits;
-        let (scalars, tail) = shape(&self.abbreviations, &record);
         out.extend(scalars.iter().map(|encoding| bits.read(encoding)));
-        match tail {
-            Tail::None => {}
-            Tail::Numbers(element) => {
-                let len = array_len(&mut bits, element.width(), self.end)?;
-                out.extend((0..len).map(|_| bits.read(element)));
-            }
-            Tail::Characters => {
-                let len = array_len(&mut bits, 6, self.end)?;
-                out.extend((0..len).map(|_| u64::from(SIX_BIT_CHARACTERS[bits.fixed(6) as usize])));
-            }
-            Tail::Blob => self.blob = blob(&mut bits, self.end)?,
-        }
+        let len = array_len(&mut bits, element.width(), self.end)?;
+        out.extend((0..len).map(|_| bits.read(&element)));
         self.end_record(bits.position)
     }
 
@@ -345,6 +354,18 @@ fn shape<'a>(abbreviations: &'a [Abbreviation], record: &Record) -> (&'a [Encodi
         Some(abbreviation) => (&abbreviation.scalars, &abbreviation.tail),
         None => (&[], &Tail::Numbers(Encoding::PLAIN)),
     }
+}
+
+#[inline(always)]
+fn room(buffer: &mut Vec<u64>, range: Range<usize>) -> &mut [u64] {
+    #[cold]
+    fn grow(buffer: &mut Vec<u64>, len: usize) {
+        buffer.resize(len.max(32), 0);
+    }
+    if range.end > buffer.len() {
+        grow(buffer, range.end);
+    }
+    &mut buffer[range]
 }
 
 /// Reads an array's length, and checks that the block has room for that many elements.

@@ -45,7 +45,7 @@ pub fn read(mut cursor: Cursor, types: &Types) -> Result<Vec<Type>> {
             code::COUNT | code::NAME => cursor.skip(record)?,
             code => {
                 let start = fields.len();
-                cursor.read_into(record, &mut fields)?;
+                fields.extend_from_slice(cursor.fields(record)?.0);
                 records.push((code, start..fields.len()));
             }
         }
@@ -54,6 +54,7 @@ pub fn read(mut cursor: Cursor, types: &Types) -> Result<Vec<Type>> {
     (0..records.len() as u64).map(|number| table.intern(number, 0)).collect()
 }
 
+#[inline]
 pub fn pointer(types: &Types, address_space: u64) -> Result<Type> {
     match address_space {
         0 => Ok(Type::PTR),
