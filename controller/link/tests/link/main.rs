@@ -1,0 +1,9 @@
+//! Links at chosen addresses and checks the bytes. Nothing is run.
+
+mod functions;
+mod mutation;
+mod objects;
+mod pretend;
+mod symbols;
+mod thread_locals;
+mod variables;
