@@ -4,7 +4,7 @@ use std::mem;
 
 use super::names::Name;
 use super::parser::Parser;
-use crate::{Block, Body, Error, GlobalId, Inst, Op, Result, Type, Value, ValueKind};
+use crate::{Block, Body, Error, GlobalId, Op, Result, Type, Value, ValueKind};
 
 /// A little less than compilers print, so that a body's lists seldom grow.
 const BYTES_PER_INSTRUCTION: usize = 44;
@@ -14,7 +14,7 @@ impl<'a> Parser<'a> {
     pub fn function_definition(&mut self, function: GlobalId) -> Result<Body> {
         let mut body = Body::new(function);
         let estimate = self.rest().len() / BYTES_PER_INSTRUCTION;
-        body.insts.reserve(estimate);
+        self.insts.reserve(estimate);
         body.blocks.reserve(estimate / 4);
         self.values.defs.reserve(estimate + estimate / 2);
 
@@ -31,13 +31,14 @@ impl<'a> Parser<'a> {
                 continue;
             }
             self.define_label(label.unwrap_or(Name::NONE), at, Block::new(body.blocks.len()))?;
-            let start = body.insts.len() as u32;
-            self.block(&mut body.insts)?;
-            body.blocks.push(start..body.insts.len() as u32);
+            let start = self.insts.len() as u32;
+            self.block()?;
+            body.blocks.push(start..self.insts.len() as u32);
         }
         self.check_locals_defined()?;
 
         body.values = mem::take(&mut self.values);
+        body.insts = mem::take(&mut self.insts);
         body.calls = mem::take(&mut self.calls);
         self.replace_labels_with_blocks(&mut body);
         Ok(body)
@@ -50,7 +51,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn block(&mut self, insts: &mut Vec<Inst>) -> Result<()> {
+    fn block(&mut self) -> Result<()> {
         loop {
             let at = self.pos;
             let name = match self.peek() {
@@ -66,20 +67,21 @@ impl<'a> Parser<'a> {
                 }
                 _ => Name::NONE,
             };
-            let instruction = self.instruction().map_err(|error| self.explain(at, error))?;
+            let index = self.insts.len();
+            let ty = self.instruction().map_err(|error| self.explain(at, error))?;
             if self.eat(b',') {
                 self.skip_attachments()?;
             }
-            let result = match instruction {
-                Some((_, ty)) if ty != Type::VOID => self.define_value(name, at, ty)?,
+            let result = match ty {
+                _ if ty != Type::VOID => self.define_value(name, at, ty)?,
                 _ if self.byte(at) == b'%' => {
                     return Err(self.error_about(at, "names an instruction that gives no value"));
                 }
                 _ => Value::NONE,
             };
-            if let Some((op, _)) = instruction {
-                insts.push(Inst { op, result, offset: at as u32 });
-                if op.is_terminator() {
+            if let Some(inst) = self.insts.get_mut(index) {
+                (inst.result, inst.offset) = (result, at as u32);
+                if inst.op.is_terminator() {
                     return Ok(());
                 }
             }

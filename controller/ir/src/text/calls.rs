@@ -1,47 +1,48 @@
 //! `call`, `invoke` and `callbr`.
 
 use super::attributes::ParamAttrsList;
-use super::operations::Typed;
 use super::parser::Parser;
 use crate::{Attributes, Call, CallId, InlineAsm, Op, Result, Signature, TailKind, Type, TypeKind, Value, ValueKind};
 
 impl Parser<'_> {
     /// Takes what follows `tail`, `musttail` or `notail`.
-    pub fn marked_call(&mut self, tail: TailKind) -> Result<Option<Typed>> {
+    pub fn marked_call(&mut self, tail: TailKind) -> Result<Type> {
         self.expect_word("call")?;
         self.call_instruction(tail)
     }
 
-    /// Gives `None` for a call that only serves debuggers.
-    pub fn call_instruction(&mut self, tail: TailKind) -> Result<Option<Typed>> {
+    /// Emits nothing for a call that only serves debuggers.
+    pub fn call_instruction(&mut self, tail: TailKind) -> Result<Type> {
         // Before LLVM 19 these can be half of a function, so their usual spelling is not even parsed.
         if self.rest().starts_with(b"void @llvm.dbg.") {
             self.advance("void".len());
             self.name()?;
             self.skip_group(b'(')?;
-            return self.function_attrs(|_| ()).map(|_| None);
+            return self.function_attrs(|_| ()).map(|_| Type::VOID);
         }
         let (call, ty, callee_at) = self.call(tail)?;
         if ty == Type::VOID && self.callee_begins(callee_at, "llvm.dbg.") {
             self.calls.pop();
-            return Ok(None);
+            return Ok(ty);
         }
-        Ok(Some((Op::Call(call), ty)))
+        self.emit(Op::Call(call), ty)
     }
 
-    pub fn invoke(&mut self) -> Result<Typed> {
+    pub fn invoke(&mut self) -> Result<Type> {
         let (call, ty, _) = self.call(TailKind::No)?;
         self.expect_word("to")?;
         let normal = self.typed_label()?;
         self.expect_word("unwind")?;
-        Ok((Op::Invoke { call, normal, unwind: self.typed_label()? }, ty))
+        let op = Op::Invoke { call, normal, unwind: self.typed_label()? };
+        self.emit(op, ty)
     }
 
-    pub fn call_branch(&mut self) -> Result<Typed> {
+    pub fn call_branch(&mut self) -> Result<Type> {
         let (call, ty, _) = self.call(TailKind::No)?;
         self.expect_word("to")?;
         let fallthrough = self.typed_label()?;
-        Ok((Op::CallBr { call, targets: self.label_list(Some(fallthrough))? }, ty))
+        let op = Op::CallBr { call, targets: self.label_list(Some(fallthrough))? };
+        self.emit(op, ty)
     }
 
     /// Takes what the three share. Gives the type of the result, and where the callee is written.

@@ -3,18 +3,17 @@
 use super::lexer::unescape;
 use super::numbers::NumberKind;
 use super::parser::{BlockAddress, Mention, Parser, Symbol};
-use crate::{Block, CastOp, Error, List, Op, Result, Type, TypeKind, Value, ValueKind};
+use crate::{Block, CastOp, Error, Inst, List, Op, Result, Type, TypeKind, Value, ValueKind};
 
 impl<'a> Parser<'a> {
     /// Takes a type and a value.
-    #[inline]
     pub fn operand(&mut self) -> Result<Value> {
         let ty = self.ty()?;
         self.value(ty)
     }
 
     /// Takes a value whose type is known.
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self, ty: Type) -> Result<Value> {
         match self.peek() {
             _ if ty == Type::METADATA => self.metadata_operand(),
@@ -116,7 +115,8 @@ impl<'a> Parser<'a> {
             return Err(self.error_about(at, "is not a constant, but only a constant can stand here"));
         }
         self.advance(opcode.len());
-        let Some((op, ty)) = self.operation::<true>(opcode)? else {
+        let Some((ty, Inst { op, .. })) = self.operation::<true>(opcode)?.and_then(|ty| Some((ty, self.insts.pop()?)))
+        else {
             self.pos = at;
             return Err(self.expected("a value"));
         };

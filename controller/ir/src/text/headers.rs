@@ -39,6 +39,7 @@ pub(super) struct Header<'a> {
 
 impl<'a> Parser<'a> {
     /// Takes a linkage and whatever may follow it, up to the calling convention or `thread_local`.
+    #[inline(always)]
     fn header_start(&mut self) -> Result<(Header<'a>, Option<Linkage>)> {
         let at = self.pos;
         let stated = self.keyword(linkage);
@@ -83,6 +84,9 @@ impl<'a> Parser<'a> {
         let (conv, result_attrs) = (self.calling_convention()?, self.param_attrs()?);
         let (result_at, result) = (self.pos, self.type_or_void()?);
         header.name = Mention { at: self.pos, name: self.sigil_and_name(b'@', "a function's name such as `@main`")? };
+        if defined && header.name.name.text().starts_with(b"llvm.") {
+            return Err(self.error_about(header.name.at, "cannot be defined: `llvm.` begins the names of intrinsics"));
+        }
 
         let (mut params, mut param_attrs) = (SmallVec::<[Type; 16]>::new(), ParamAttrsList::default());
         let variadic = self.parameter_list(|parser| {

@@ -250,6 +250,7 @@ impl<'a> Index<'a> {
     }
 }
 
+#[inline(always)]
 fn header<'a>(parser: &mut Parser<'a>) -> Result<Header<'a>> {
     if parser.peek() == b'@' { parser.global_header() } else { parser.function_header() }
 }

@@ -1,36 +1,37 @@
 //! The instructions that are not also constant expressions, calls apart.
 
-use super::operations::Typed;
 use super::parser::Parser;
 use crate::{Access, Align, Arm, Block, List, Op, Ordering, Result, RmwOp, TailKind, Type, TypeKind, ValueKind};
 
 impl Parser<'_> {
-    /// Takes an instruction from its opcode on. A call that only serves debuggers gives `None`.
+    /// Takes an instruction from its opcode on, and gives its type. A call that only serves debuggers emits nothing.
     #[inline(always)]
-    pub fn instruction(&mut self) -> Result<Option<Typed>> {
+    pub fn instruction(&mut self) -> Result<Type> {
         let (at, opcode) = (self.pos, self.word());
         self.advance(opcode.len());
-        let void = |op| (op, Type::VOID);
-        let instruction = match opcode {
+        match opcode {
             b"load" => self.load(),
             b"store" => self.store(),
-            b"br" => self.branch().map(void),
+            b"br" => self.branch(),
             b"phi" => self.phi(),
-            b"call" => return self.call_instruction(TailKind::No),
-            b"tail" => return self.marked_call(TailKind::May),
-            b"musttail" => return self.marked_call(TailKind::Must),
-            b"notail" => return self.marked_call(TailKind::No),
+            b"call" => self.call_instruction(TailKind::No),
+            b"tail" => self.marked_call(TailKind::May),
+            b"musttail" => self.marked_call(TailKind::Must),
+            b"notail" => self.marked_call(TailKind::No),
             b"alloca" => self.alloca(),
-            b"ret" => self.ret().map(void),
-            b"switch" => self.switch().map(void),
-            b"unreachable" => Ok(void(Op::Unreachable)),
+            b"ret" => self.ret(),
+            b"switch" => self.switch(),
+            b"unreachable" => self.emit(Op::Unreachable, Type::VOID),
             b"invoke" => self.invoke(),
             b"callbr" => self.call_branch(),
-            b"indirectbr" => self.indirect_branch().map(void),
-            b"resume" => self.operand().map(Op::Resume).map(void),
+            b"indirectbr" => self.indirect_branch(),
+            b"resume" => self.operand().and_then(|value| self.emit(Op::Resume(value), Type::VOID)),
             b"landingpad" => self.landing_pad(),
-            b"freeze" => self.operand().map(|value| (Op::Freeze(value), self.type_of(value))),
-            b"fence" => self.atomicity().map(|(ordering, single_thread)| void(Op::Fence { ordering, single_thread })),
+            b"freeze" => self.operand().and_then(|value| self.emit(Op::Freeze(value), self.type_of(value))),
+            b"fence" => {
+                let (ordering, single_thread) = self.atomicity()?;
+                self.emit(Op::Fence { ordering, single_thread }, Type::VOID)
+            }
             b"cmpxchg" => self.compare_exchange(),
             b"atomicrmw" => self.read_modify_write(),
             b"va_arg" => self.variadic_argument(),
@@ -41,22 +42,22 @@ impl Parser<'_> {
                 self.pos = at;
                 self.expected("an instruction")
             }),
-        };
-        instruction.map(Some)
+        }
     }
 
-    fn load(&mut self) -> Result<Typed> {
+    fn load(&mut self) -> Result<Type> {
         let (atomic, volatile) = (self.eat_word("atomic"), self.eat_word("volatile"));
         let ty = self.ty()?;
         let pointer = self.next_operand::<false>()?;
-        Ok((Op::Load { pointer, access: self.plain_access(ty, atomic, volatile)? }, ty))
+        let op = Op::Load { pointer, access: self.plain_access(ty, atomic, volatile)? };
+        self.emit(op, ty)
     }
 
-    fn store(&mut self) -> Result<Typed> {
+    fn store(&mut self) -> Result<Type> {
         let (atomic, volatile) = (self.eat_word("atomic"), self.eat_word("volatile"));
         let (value, pointer) = (self.operand()?, self.next_operand::<false>()?);
         let access = self.plain_access(self.type_of(value), atomic, volatile)?;
-        Ok((Op::Store { pointer, value, access }, Type::VOID))
+        self.emit(Op::Store { pointer, value, access }, Type::VOID)
     }
 
     /// Takes the end of a load or a store.
@@ -107,7 +108,7 @@ impl Parser<'_> {
         Ok(Access { align: align.unwrap_or(Align::ONE), volatile, ordering })
     }
 
-    fn compare_exchange(&mut self) -> Result<Typed> {
+    fn compare_exchange(&mut self) -> Result<Type> {
         let at = self.pos;
         self.eat_word("weak");
         let volatile = self.eat_word("volatile");
@@ -120,18 +121,19 @@ impl Parser<'_> {
         let ty = self.type_of(expected);
         let access = self.atomic_access(ty, ordering, volatile)?;
         let result = self.intern(at, TypeKind::Struct { fields: [ty, Type::I1].into(), packed: false })?;
-        Ok((Op::CmpXchg { pointer, expected, new, access }, result))
+        self.emit(Op::CmpXchg { pointer, expected, new, access }, result)
     }
 
-    fn read_modify_write(&mut self) -> Result<Typed> {
+    fn read_modify_write(&mut self) -> Result<Type> {
         let volatile = self.eat_word("volatile");
         let op = self.expect_keyword("an operation such as `add` or `xchg`", RmwOp::from_name)?;
         let (pointer, value) = (self.operand()?, self.next_operand::<false>()?);
         let ((ordering, _), ty) = (self.atomicity()?, self.type_of(value));
-        Ok((Op::AtomicRmw { op, pointer, value, access: self.atomic_access(ty, ordering, volatile)? }, ty))
+        let op = Op::AtomicRmw { op, pointer, value, access: self.atomic_access(ty, ordering, volatile)? };
+        self.emit(op, ty)
     }
 
-    fn alloca(&mut self) -> Result<Typed> {
+    fn alloca(&mut self) -> Result<Type> {
         self.eat_word("inalloca");
         self.eat_word("swifterror");
         let ty = self.ty()?;
@@ -149,16 +151,17 @@ impl Parser<'_> {
         }
         let count = count.unwrap_or_else(|| self.values.add(Type::I32, ValueKind::Bits(1)));
         let align = align.unwrap_or_else(|| self.type_alignment(ty));
-        Ok((Op::Alloca { ty, count, align }, self.pointer_type(space)?))
+        self.emit(Op::Alloca { ty, count, align }, self.pointer_type(space)?)
     }
 
-    fn variadic_argument(&mut self) -> Result<Typed> {
+    fn variadic_argument(&mut self) -> Result<Type> {
         let list = self.operand()?;
         self.expect(b',')?;
-        Ok((Op::VaArg(list), self.ty()?))
+        let ty = self.ty()?;
+        self.emit(Op::VaArg(list), ty)
     }
 
-    fn phi(&mut self) -> Result<Typed> {
+    fn phi(&mut self) -> Result<Type> {
         self.skip_flags();
         let (ty, mark) = (self.ty()?, self.values.arms.mark());
         let mut more = self.peek() == b'[';
@@ -171,10 +174,10 @@ impl Parser<'_> {
             self.values.arms.push(Arm { value, block });
             more = self.more_operands()?;
         }
-        Ok((Op::Phi(self.values.arms.since(mark)), ty))
+        self.emit(Op::Phi(self.values.arms.since(mark)), ty)
     }
 
-    fn landing_pad(&mut self) -> Result<Typed> {
+    fn landing_pad(&mut self) -> Result<Type> {
         let (ty, cleanup, first) = (self.ty()?, self.eat_word("cleanup"), self.operands.len());
         while let word @ (b"catch" | b"filter") = self.word() {
             let at = self.pos;
@@ -186,21 +189,25 @@ impl Parser<'_> {
             }
             self.operands.push(clause);
         }
-        Ok((Op::LandingPad { cleanup, clauses: self.operands_since(first) }, ty))
+        let op = Op::LandingPad { cleanup, clauses: self.operands_since(first) };
+        self.emit(op, ty)
     }
 
-    fn ret(&mut self) -> Result<Op> {
-        Ok(Op::Return(match self.type_or_void()? {
+    fn ret(&mut self) -> Result<Type> {
+        let value = match self.type_or_void()? {
             Type::VOID => None,
             ty => Some(self.value(ty)?),
-        }))
+        };
+        self.emit(Op::Return(value), Type::VOID)
     }
 
-    fn branch(&mut self) -> Result<Op> {
+    fn branch(&mut self) -> Result<Type> {
         if self.eat_word("label") {
-            return self.label().map(Op::Jump);
+            let target = self.label()?;
+            return self.emit(Op::Jump(target), Type::VOID);
         }
-        Ok(Op::Branch { condition: self.operand()?, then: self.next_label()?, otherwise: self.next_label()? })
+        let (condition, then, otherwise) = (self.operand()?, self.next_label()?, self.next_label()?);
+        self.emit(Op::Branch { condition, then, otherwise }, Type::VOID)
     }
 
     fn next_label(&mut self) -> Result<Block> {
@@ -208,20 +215,21 @@ impl Parser<'_> {
         self.typed_label()
     }
 
-    fn switch(&mut self) -> Result<Op> {
+    fn switch(&mut self) -> Result<Type> {
         let (value, default, mark) = (self.operand()?, self.next_label()?, self.values.arms.mark());
         self.expect(b'[')?;
         while !self.eat(b']') {
             let case = Arm { value: self.typed_constant()?, block: self.next_label()? };
             self.values.arms.push(case);
         }
-        Ok(Op::Switch { value, default, cases: self.values.arms.since(mark) })
+        self.emit(Op::Switch { value, default, cases: self.values.arms.since(mark) }, Type::VOID)
     }
 
-    fn indirect_branch(&mut self) -> Result<Op> {
+    fn indirect_branch(&mut self) -> Result<Type> {
         let address = self.operand()?;
         self.expect(b',')?;
-        Ok(Op::IndirectBr { address, targets: self.label_list(None)? })
+        let targets = self.label_list(None)?;
+        self.emit(Op::IndirectBr { address, targets }, Type::VOID)
     }
 
     /// Takes `[label %a, ...]`, and lists those after `first`.

@@ -39,6 +39,19 @@ fn is(class: u8, byte: u8) -> bool {
     CLASSES[usize::from(byte)] & class != 0
 }
 
+/// A word with `byte` in each of its eight places.
+const fn each(byte: u8) -> u64 {
+    u64::from_le_bytes([byte; 8])
+}
+
+/// How many bytes of `word` come before the first that is not within the ASCII range `first..=last`.
+#[inline(always)]
+fn leading_within(word: u64, first: u8, last: u8) -> usize {
+    // A borrow or a carry only spoils the bytes after one that is outside.
+    let outside = (word.wrapping_sub(each(first)) | word.wrapping_add(each(0x7F - last)) | word) & each(0x80);
+    outside.trailing_zeros() as usize / 8
+}
+
 pub(super) struct Lexer<'a> {
     file: &'a File,
     /// The file up to the end of what is being read.
@@ -70,6 +83,13 @@ impl<'a> Lexer<'a> {
         self.text.get(at).copied().unwrap_or(0)
     }
 
+    /// Eight bytes at once, which lets short tokens be measured with no branch to mispredict. Near the end it gives
+    /// zeros, so a caller that finds nothing in it must look byte by byte.
+    #[inline(always)]
+    pub fn window(&self, at: usize) -> u64 {
+        self.text.get(at..at + 8).and_then(|bytes| bytes.try_into().ok()).map_or(0, u64::from_le_bytes)
+    }
+
     #[inline(always)]
     pub fn peek(&self) -> u8 {
         self.byte(self.pos)
@@ -87,9 +107,11 @@ impl<'a> Lexer<'a> {
     /// Moves to the first token at or after `at`.
     #[inline(always)]
     pub fn advance_to(&mut self, at: usize) {
-        self.pos = at + usize::from(self.byte(at) == b' ');
-        if is(BLANK, self.peek()) {
-            self.skip_blanks();
+        // Each caller nearly always goes the same way, and a predicted branch is faster than waiting for the bytes.
+        match self.text.get(at..at + 2) {
+            Some(&[first, _]) if !is(BLANK, first) => self.pos = at,
+            Some(&[b' ', second]) if !is(BLANK, second) => self.pos = at + 1,
+            _ => self.skip_blanks(at),
         }
     }
 
@@ -99,17 +121,23 @@ impl<'a> Lexer<'a> {
     }
 
     #[inline(never)]
-    fn skip_blanks(&mut self) {
-        let mut at = self.pos;
+    fn skip_blanks(&mut self, at: usize) {
+        match self.text.get(at..at + 4) {
+            Some(&[b'\n', b' ', b' ', next]) if !is(BLANK, next) => self.pos = at + 3,
+            _ => self.skip_any_blanks(at),
+        }
+    }
+
+    #[inline(never)]
+    fn skip_any_blanks(&mut self, mut at: usize) {
         loop {
             at = match self.text.get(at..).unwrap_or_default() {
-                [b'\n', b' ', b' ', next, ..] if !is(BLANK, *next) => return self.pos = at + 3,
-                rest @ [b' ', ..] => match rest.first_chunk() {
-                    Some(&chunk) => {
-                        at + (u64::from_le_bytes(chunk) ^ u64::from_le_bytes([b' '; 8])).trailing_zeros() as usize / 8
+                [b' ', ..] => {
+                    while self.window(at + 1) == each(b' ') {
+                        at += 8;
                     }
-                    None => at + 1,
-                },
+                    at + 1 + leading_within(self.window(at + 1), b' ', b' ')
+                }
                 [b'\n' | b'\t' | b'\r' | 0, ..] => at + 1,
                 [b';', ..] => self.line_end(at),
                 [b'/', b'*', ..] => match self.comment_end(at) {
@@ -161,18 +189,22 @@ impl<'a> Lexer<'a> {
     }
 
     #[inline(always)]
-    fn run_end(&self, class: u8, mut at: usize) -> usize {
-        while is(class, self.byte(at)) {
-            at += 1;
+    fn run(&self, class: u8, start: usize) -> &'a [u8] {
+        let rest = self.text.get(start..).unwrap_or_default();
+        let mut length = leading_within(self.window(start), b'a', b'z');
+        if length == 8 {
+            length += leading_within(self.window(start + 8), b'a', b'z');
         }
-        at
+        while rest.get(length).is_some_and(|&byte| is(class, byte)) {
+            length += 1;
+        }
+        &rest[..length]
     }
 
     /// The keyword ahead, which stays ahead.
     #[inline(always)]
     pub fn word(&self) -> &'a [u8] {
-        let rest = self.rest();
-        &rest[..rest.iter().position(|&byte| !is(WORD, byte)).unwrap_or(rest.len())]
+        self.run(WORD, self.pos)
     }
 
     #[inline(always)]
@@ -214,9 +246,28 @@ impl<'a> Lexer<'a> {
         found
     }
 
+    /// The value and the end of the decimal digits from `start` on, if they are few and not near the end.
+    #[inline(always)]
+    pub fn few_digits(&self, start: usize) -> Option<(u32, usize)> {
+        let window = self.window(start);
+        let count = leading_within(window, b'0', b'9');
+        (1..8).contains(&count).then(|| {
+            // Each step joins neighbouring numbers into one of twice the digits.
+            let ones = (window << (64 - 8 * count)) & each(0x0F);
+            let twos = (ones.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
+            let fours = (twos.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+            ((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as u32, start + count)
+        })
+    }
+
     /// The decimal digits from `start` on, as their value modulo 2^64 and their end.
     #[inline(always)]
     pub fn digits(&self, start: usize) -> (u64, usize) {
+        self.few_digits(start).map_or_else(|| self.many_digits(start), |(value, end)| (value.into(), end))
+    }
+
+    #[inline(never)]
+    fn many_digits(&self, start: usize) -> (u64, usize) {
         let (mut value, mut at) = (0u64, start);
         while let digit @ b'0'..=b'9' = self.byte(at) {
             value = value.wrapping_mul(10).wrapping_add(u64::from(digit - b'0'));
@@ -310,12 +361,20 @@ impl<'a> Lexer<'a> {
     /// The unquoted name that begins at `start`.
     #[inline]
     pub fn name_at(&self, start: usize) -> &'a [u8] {
-        self.text.get(start..self.run_end(NAME, start)).unwrap_or_default()
+        self.run(NAME, start)
     }
 
     /// Takes the definition of a label, if one is ahead.
+    #[inline]
     pub fn label_definition(&mut self) -> Result<Option<Name<'a>>> {
-        let end = if self.peek() == b'"' { self.string_end(self.pos)? } else { self.run_end(NAME, self.pos) };
+        if let Some((number, end)) = self.few_digits(self.pos)
+            && self.byte(end) == b':'
+        {
+            self.advance_to(end + 1);
+            return Ok(Some(Name::Number(number)));
+        }
+        let end =
+            if self.peek() == b'"' { self.string_end(self.pos)? } else { self.pos + self.name_at(self.pos).len() };
         if self.byte(end) != b':' || end == self.pos {
             return Ok(None);
         }
@@ -332,7 +391,7 @@ impl<'a> Lexer<'a> {
         let start = at + usize::from(matches!(self.byte(at), b'%' | b'@' | b'!' | b'#' | b'$'));
         let end = match self.byte(start) {
             b'"' => self.string_end(start).unwrap_or(start + 1),
-            byte if byte.is_ascii() => self.run_end(NAME, start).max(at + 1),
+            byte if byte.is_ascii() => (start + self.name_at(start).len()).max(at + 1),
             _ => start + self.text[start..].iter().take(LONGEST).take_while(|byte| !byte.is_ascii()).count(),
         };
         let token = self.text.get(at..end).unwrap_or_default();

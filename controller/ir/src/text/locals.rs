@@ -1,15 +1,35 @@
 //! The values and labels of one function, which share a namespace and may be used before they are defined.
 
+use std::num::NonZeroU32;
+
 use super::names::{Name, NameMap, Numbering};
 use super::parser::Parser;
 use crate::{Block, Error, Result, Type, Value, ValueKind};
 
+/// Packed, so that an `Option` of it fits in registers.
 #[derive(Clone, Copy)]
 struct Local {
     /// A [`Value`], or for a label an index into [`Locals::blocks`].
     id: u32,
-    ty: Type,
-    defined: bool,
+    /// The type, then whether it is defined yet, then a 1. A file cannot spell 2^30 types.
+    tag: NonZeroU32,
+}
+
+impl Local {
+    #[inline(always)]
+    fn new(id: u32, ty: Type, defined: bool) -> Self {
+        Self { id, tag: NonZeroU32::MIN | ty.0 << 2 | u32::from(defined) << 1 }
+    }
+
+    #[inline(always)]
+    fn ty(self) -> Type {
+        Type(self.tag.get() >> 2)
+    }
+
+    #[inline(always)]
+    fn is_defined(self) -> bool {
+        self.tag.get() & 2 != 0
+    }
 }
 
 pub(super) struct Locals<'a> {
@@ -35,7 +55,7 @@ impl Locals<'_> {
     }
 
     pub fn block_named(&self, name: &Name) -> Option<Block> {
-        self.names.get(name).filter(|local| local.ty == Type::LABEL).map(|local| self.block_of(Block(local.id)))
+        self.names.get(name).filter(|local| local.ty() == Type::LABEL).map(|local| self.block_of(Block(local.id)))
     }
 
     pub fn into_owned(self) -> Locals<'static> {
@@ -71,10 +91,9 @@ impl<'a> Parser<'a> {
 
     #[inline(always)]
     fn use_local(&mut self, ty: Type) -> Result<u32> {
-        let (number, end) = self.digits(self.pos + 1);
-        if (2..=10).contains(&(end - self.pos))
-            && let Some(local) = self.locals.names.numbers.get(number as u32)
-            && local.ty == ty
+        if let Some((number, end)) = self.few_digits(self.pos + 1)
+            && let Some(local) = self.locals.names.numbers.get(number)
+            && local.ty() == ty
         {
             self.advance_to(end);
             return Ok(local.id);
@@ -87,12 +106,12 @@ impl<'a> Parser<'a> {
         let at = self.pos;
         let name = self.name()?;
         match self.locals.names.get(&name) {
-            Some(local) if local.ty == ty => Ok(local.id),
-            Some(local) if local.defined => Err(self.wrong_type(at, local.ty, ty)),
-            Some(local) => Err(self.used_otherwise(at, "used", ty, local.ty)),
+            Some(local) if local.ty() == ty => Ok(local.id),
+            Some(local) if local.is_defined() => Err(self.wrong_type(at, local.ty(), ty)),
+            Some(local) => Err(self.used_otherwise(at, "used", ty, local.ty())),
             None => {
                 let id = self.add_local(ty);
-                self.locals.names.insert(name, Local { id, ty, defined: false });
+                self.locals.names.insert(name, Local::new(id, ty, false));
                 self.locals.early_uses.push(at as u32);
                 self.locals.undefined += 1;
                 Ok(id)
@@ -120,14 +139,14 @@ impl<'a> Parser<'a> {
         let name = self.locals.numbering.assign(name).map_err(|least| self.misnumbered(at, least))?;
         let id = match self.locals.names.get(&name) {
             None => self.add_local(ty),
-            Some(Local { defined: true, .. }) => return Err(self.error_about(at, "is defined twice")),
-            Some(used) if used.ty != ty => return Err(self.defined_otherwise(&name, at, ty, used.ty)),
+            Some(local) if local.is_defined() => return Err(self.error_about(at, "is defined twice")),
+            Some(used) if used.ty() != ty => return Err(self.defined_otherwise(&name, at, ty, used.ty())),
             Some(used) => {
                 self.locals.undefined -= 1;
                 used.id
             }
         };
-        self.locals.names.insert(name, Local { id, ty, defined: true });
+        self.locals.names.insert(name, Local::new(id, ty, true));
         Ok(id)
     }
 
@@ -146,8 +165,8 @@ impl<'a> Parser<'a> {
             return Ok(());
         }
         for (at, name) in self.early_uses() {
-            if let Some(Local { defined: false, ty, .. }) = self.locals.names.get(&name) {
-                let what = if ty == Type::LABEL { "label" } else { "value" };
+            if let Some(local) = self.locals.names.get(&name).filter(|local| !local.is_defined()) {
+                let what = if local.ty() == Type::LABEL { "label" } else { "value" };
                 return Err(self.error(at, format!("the {what} `{}` is not defined", self.spelling(at))));
             }
         }

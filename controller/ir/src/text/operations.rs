@@ -5,16 +5,21 @@
 
 use super::parser::Parser;
 use crate::{
-    ANY_LANE, BinaryOp, CastOp, FloatPredicate, IntPredicate, List, Op, Result, Type, TypeKind, Value, ValueKind,
+    ANY_LANE, BinaryOp, CastOp, FloatPredicate, Inst, IntPredicate, List, Op, Result, Type, TypeKind, Value, ValueKind,
 };
 
-/// An operation and the type of its result.
-pub(super) type Typed = (Op, Type);
-
 impl Parser<'_> {
+    /// Adds the operation that has just been read, and passes on the type of its result. Returning the operation
+    /// instead would copy it several times, each a stall.
+    #[inline(always)]
+    pub fn emit(&mut self, op: Op, ty: Type) -> Result<Type> {
+        self.insts.push(Inst { op, result: Value::NONE, offset: 0 });
+        Ok(ty)
+    }
+
     /// Takes what follows `opcode`, if that is one of these operations.
     #[inline(always)]
-    pub fn operation<const CONSTANT: bool>(&mut self, opcode: &[u8]) -> Result<Option<Typed>> {
+    pub fn operation<const CONSTANT: bool>(&mut self, opcode: &[u8]) -> Result<Option<Type>> {
         let binary = Self::binary::<CONSTANT>;
         let cast = Self::cast::<CONSTANT>;
         let operation = match opcode {
@@ -35,7 +40,9 @@ impl Parser<'_> {
             b"trunc" => cast(self, CastOp::Trunc),
             b"bitcast" => cast(self, CastOp::Bitcast),
             b"select" => self.select::<CONSTANT>(),
-            b"fneg" => self.first_operand::<CONSTANT>().map(|value| (Op::FNeg(value), self.type_of(value))),
+            b"fneg" => {
+                self.first_operand::<CONSTANT>().and_then(|value| self.emit(Op::FNeg(value), self.type_of(value)))
+            }
             b"extractelement" => self.extract_element::<CONSTANT>(),
             b"insertelement" => self.insert_element::<CONSTANT>(),
             b"shufflevector" => self.shuffle::<CONSTANT>(),
@@ -93,38 +100,39 @@ impl Parser<'_> {
         Ok((lhs, rhs?, ty))
     }
 
-    fn binary<const CONSTANT: bool>(&mut self, op: BinaryOp) -> Result<Typed> {
+    fn binary<const CONSTANT: bool>(&mut self, op: BinaryOp) -> Result<Type> {
         let (lhs, rhs, ty) = self.pair::<CONSTANT>()?;
-        Ok((Op::Binary { op, lhs, rhs }, ty))
+        self.emit(Op::Binary { op, lhs, rhs }, ty)
     }
 
-    fn cast<const CONSTANT: bool>(&mut self, op: CastOp) -> Result<Typed> {
+    fn cast<const CONSTANT: bool>(&mut self, op: CastOp) -> Result<Type> {
         let value = self.first_operand::<CONSTANT>()?;
         self.expect_word("to")?;
-        Ok((Op::Cast { op, value }, self.ty()?))
+        let ty = self.ty()?;
+        self.emit(Op::Cast { op, value }, ty)
     }
 
-    fn integer_comparison<const CONSTANT: bool>(&mut self) -> Result<Typed> {
+    fn integer_comparison<const CONSTANT: bool>(&mut self) -> Result<Type> {
         self.eat_word("samesign");
         let predicate = self.expect_keyword("a comparison such as `eq` or `slt`", IntPredicate::from_name)?;
         let (lhs, rhs, ty) = self.pair::<CONSTANT>()?;
-        Ok((Op::ICmp { predicate, lhs, rhs }, self.types.shaped_like(ty, Type::I1)?))
+        self.emit(Op::ICmp { predicate, lhs, rhs }, self.types.shaped_like(ty, Type::I1)?)
     }
 
-    fn float_comparison<const CONSTANT: bool>(&mut self) -> Result<Typed> {
+    fn float_comparison<const CONSTANT: bool>(&mut self) -> Result<Type> {
         self.skip_flags();
         let predicate = self.expect_keyword("a comparison such as `oeq` or `ult`", FloatPredicate::from_name)?;
         let (lhs, rhs, ty) = self.pair::<CONSTANT>()?;
-        Ok((Op::FCmp { predicate, lhs, rhs }, self.types.shaped_like(ty, Type::I1)?))
+        self.emit(Op::FCmp { predicate, lhs, rhs }, self.types.shaped_like(ty, Type::I1)?)
     }
 
-    fn select<const CONSTANT: bool>(&mut self) -> Result<Typed> {
+    fn select<const CONSTANT: bool>(&mut self) -> Result<Type> {
         let condition = self.first_operand::<CONSTANT>()?;
         let (then, otherwise) = (self.next_operand::<CONSTANT>()?, self.next_operand::<CONSTANT>()?);
-        Ok((Op::Select { condition, then, otherwise }, self.type_of(then)))
+        self.emit(Op::Select { condition, then, otherwise }, self.type_of(then))
     }
 
-    fn element_pointer<const CONSTANT: bool>(&mut self) -> Result<Typed> {
+    fn element_pointer<const CONSTANT: bool>(&mut self) -> Result<Type> {
         while self.eat_word("inbounds") || self.eat_word("nuw") || self.eat_word("nusw") {}
         if CONSTANT {
             if self.eat_word("inrange") {
@@ -146,7 +154,8 @@ impl Parser<'_> {
                 ty = self.types.shaped_like(self.type_of(index), ty).map_err(|error| self.locate(self.pos, error))?;
             }
         }
-        Ok((Op::GetElementPtr { source, base, indices: self.operands_since(first) }, ty))
+        let op = Op::GetElementPtr { source, base, indices: self.operands_since(first) };
+        self.emit(op, ty)
     }
 
     /// Takes the first operand, and gives its element type and its lanes too.
@@ -161,18 +170,19 @@ impl Parser<'_> {
         }
     }
 
-    fn extract_element<const CONSTANT: bool>(&mut self) -> Result<Typed> {
+    fn extract_element<const CONSTANT: bool>(&mut self) -> Result<Type> {
         let (vector, element, _) = self.vector_operand::<CONSTANT>()?;
-        Ok((Op::ExtractElement { vector, index: self.next_operand::<CONSTANT>()? }, element))
+        let op = Op::ExtractElement { vector, index: self.next_operand::<CONSTANT>()? };
+        self.emit(op, element)
     }
 
-    fn insert_element<const CONSTANT: bool>(&mut self) -> Result<Typed> {
+    fn insert_element<const CONSTANT: bool>(&mut self) -> Result<Type> {
         let (vector, ..) = self.vector_operand::<CONSTANT>()?;
         let (element, index) = (self.next_operand::<CONSTANT>()?, self.next_operand::<CONSTANT>()?);
-        Ok((Op::InsertElement { vector, element, index }, self.type_of(vector)))
+        self.emit(Op::InsertElement { vector, element, index }, self.type_of(vector))
     }
 
-    fn shuffle<const CONSTANT: bool>(&mut self) -> Result<Typed> {
+    fn shuffle<const CONSTANT: bool>(&mut self) -> Result<Type> {
         let (first, element, lanes) = self.vector_operand::<CONSTANT>()?;
         let second = self.next_operand::<CONSTANT>()?;
         self.expect(b',')?;
@@ -183,7 +193,8 @@ impl Parser<'_> {
         };
         self.spend(4 * picks.len() as u64)?;
         let ty = self.types.vector(element, picks.len() as u32)?;
-        Ok((Op::ShuffleVector { first, second, mask: self.values.numbers.list(picks) }, ty))
+        let op = Op::ShuffleVector { first, second, mask: self.values.numbers.list(picks) };
+        self.emit(op, ty)
     }
 
     fn mask_lanes(&self, mask: Value, limit: u32) -> Option<Vec<u32>> {
@@ -206,16 +217,17 @@ impl Parser<'_> {
         }
     }
 
-    fn extract_value<const CONSTANT: bool>(&mut self) -> Result<Typed> {
+    fn extract_value<const CONSTANT: bool>(&mut self) -> Result<Type> {
         let aggregate = self.first_operand::<CONSTANT>()?;
         let (path, member) = self.member_path(self.type_of(aggregate))?;
-        Ok((Op::ExtractValue { aggregate, path }, member))
+        self.emit(Op::ExtractValue { aggregate, path }, member)
     }
 
-    fn insert_value<const CONSTANT: bool>(&mut self) -> Result<Typed> {
+    fn insert_value<const CONSTANT: bool>(&mut self) -> Result<Type> {
         let (aggregate, element) = (self.first_operand::<CONSTANT>()?, self.next_operand::<CONSTANT>()?);
         let ty = self.type_of(aggregate);
-        Ok((Op::InsertValue { aggregate, element, path: self.member_path(ty)?.0 }, ty))
+        let op = Op::InsertValue { aggregate, element, path: self.member_path(ty)?.0 };
+        self.emit(op, ty)
     }
 
     /// Takes indices into `ty`, and gives the type that they lead to.

@@ -7,7 +7,7 @@ use super::attributes::FunctionAttrs;
 use super::lexer::Lexer;
 use super::locals::Locals;
 use super::names::{Name, NameMap, NumberMap};
-use crate::{Call, Error, GlobalId, Result, Type, Types, Value, Values, limits};
+use crate::{Call, Error, GlobalId, Inst, Result, Type, Types, Value, Values, limits};
 
 /// How many bytes the constants of one definition may take beyond a multiple of its text. A few characters can
 /// spell a megabyte, as `i8388608 1` does.
@@ -67,6 +67,7 @@ pub(super) struct Parser<'a> {
     /// The same, but only pointed to, so they need only exist.
     pub missing_pointees: Vec<Mention<'a>>,
     pub values: Values,
+    pub insts: Vec<Inst>,
     pub calls: Vec<Call>,
     pub locals: Locals<'a>,
     pub block_addresses: Vec<BlockAddress<'a>>,
@@ -102,6 +103,7 @@ impl<'a> Parser<'a> {
             missing_types: Vec::new(),
             missing_pointees: Vec::new(),
             values: Values::default(),
+            insts: Vec::new(),
             calls: Vec::new(),
             locals: Locals::for_text(bytes),
             block_addresses: Vec::new(),

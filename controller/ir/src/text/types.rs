@@ -3,40 +3,94 @@
 use super::parser::{Mention, Parser};
 use crate::{FloatKind, Result, Signature, Type, TypeKind};
 
+/// A type's spelling and the byte after it, which fit in four bytes.
+#[derive(Clone, Copy)]
+struct CommonType {
+    spelling: u32,
+    mask: u32,
+    ty: Type,
+    /// From the type to the next token.
+    length: u8,
+}
+
+impl CommonType {
+    /// A hash that keeps the common types apart. It leaves out the fourth byte unless that is part of the spelling.
+    #[inline(always)]
+    const fn slot(window: u64) -> usize {
+        let [_, second, third, fourth, ..] = window.to_le_bytes();
+        let last = if third > b',' { fourth } else { third };
+        (second ^ third << 1 ^ last) as usize % 64
+    }
+}
+
+static COMMON_TYPES: [CommonType; 64] = {
+    let types = [
+        ("ptr", Type::PTR),
+        ("i1", Type::I1),
+        ("i8", Type::I8),
+        ("i16", Type::I16),
+        ("i32", Type::I32),
+        ("i64", Type::I64),
+    ];
+    let mut table = [CommonType { spelling: 1, mask: 0, ty: Type::VOID, length: 0 }; 64];
+    let mut index = 0;
+    while index < 2 * types.len() {
+        let ((name, ty), spaced) = (types[index / 2], index % 2 == 0);
+        let mut bytes = [0; 4];
+        bytes.split_at_mut(name.len()).0.copy_from_slice(name.as_bytes());
+        bytes[name.len()] = if spaced { b' ' } else { b',' };
+        let (spelling, mask) = (u32::from_le_bytes(bytes), u32::MAX >> (8 * (3 - name.len())));
+        let slot = &mut table[CommonType::slot(spelling as u64)];
+        assert!(slot.mask == 0, "two common types share a slot");
+        *slot = CommonType { spelling, mask, ty, length: name.len() as u8 + spaced as u8 };
+        index += 1;
+    }
+    table
+};
+
+/// The bytes that are blank, or that begin `*`, parameters or `addrspace`.
+static MAY_CONTINUE: [bool; 256] = {
+    let mut table = [false; 256];
+    let mut byte = 0;
+    while byte < table.len() {
+        table[byte] = matches!(byte as u8, 0..=b' ' | b';' | b'/' | b'*' | b'(' | b'a');
+        byte += 1;
+    }
+    table
+};
+
 impl Parser<'_> {
     /// Takes any type but `void`.
     #[inline(always)]
     pub fn ty(&mut self) -> Result<Type> {
+        self.common_type().map_or_else(|| self.uncommon_type(), Ok)
+    }
+
+    #[inline(never)]
+    fn uncommon_type(&mut self) -> Result<Type> {
         let at = self.pos;
-        match self.type_or_void()? {
+        match self.any_type()? {
             Type::VOID => Err(self.error(at, "`void` can only be the result of a function")),
             ty => Ok(ty),
         }
     }
 
-    /// The commonest types are told by their first four bytes, unless something that may continue them follows.
-    #[inline]
+    #[inline(always)]
     pub fn type_or_void(&mut self) -> Result<Type> {
-        let Some(&[a, b, c, d, next]) = self.rest().first_chunk() else { return self.any_type() };
-        let (ty, length, next) = match &[a, b, c, d] {
-            b"ptr " => (Type::PTR, 4, next),
-            b"i32 " => (Type::I32, 4, next),
-            b"i64 " => (Type::I64, 4, next),
-            b"i16 " => (Type::I16, 4, next),
-            b"ptr," => (Type::PTR, 3, d),
-            b"i32," => (Type::I32, 3, d),
-            b"i64," => (Type::I64, 3, d),
-            b"i16," => (Type::I16, 3, d),
-            [b'i', b'8', b',', _] => (Type::I8, 2, c),
-            [b'i', b'8', b' ', _] => (Type::I8, 3, d),
-            [b'i', b'1', b' ', _] => (Type::I1, 3, d),
-            _ => return self.any_type(),
-        };
-        if matches!(next, 0..=b' ' | b';' | b'/' | b'*' | b'(' | b'a') {
-            return self.any_type();
+        self.common_type().map_or_else(|| self.any_type(), Ok)
+    }
+
+    /// Takes one of the commonest types, unless what follows it might continue it.
+    #[inline(always)]
+    fn common_type(&mut self) -> Option<Type> {
+        let window = self.window(self.pos);
+        let common = &COMMON_TYPES[CommonType::slot(window)];
+        let next = (window >> (8 * common.length)) as u8;
+        if window as u32 & common.mask != common.spelling || MAY_CONTINUE[usize::from(next)] {
+            return None;
         }
-        self.pos += length;
-        Ok(ty)
+        self.pos += usize::from(common.length);
+        Some(common.ty)
     }
 
     #[inline(never)]

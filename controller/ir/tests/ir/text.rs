@@ -208,6 +208,7 @@ fn large_modules_are_read() {
     assert_eq!(module.body(GlobalId::new(COUNT)).unwrap().0.blocks.len(), COUNT + 1);
 }
 
+/// `FARJIT_MUTATIONS` asks for more rounds.
 #[test]
 fn mutated_text_never_panics() {
     let seeds: Vec<Vec<u8>> = files("accepted").into_iter().map(|(_, text)| text.into_bytes()).collect();

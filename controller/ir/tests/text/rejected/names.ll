@@ -132,3 +132,8 @@ define void @f() {
 
 ; error: 1:2: a name cannot hold a NUL byte
 @"a\00" = global i8 0
+
+; error: 1:13: `@llvm.trap` cannot be defined: `llvm.` begins the names of intrinsics
+define void @llvm.trap() {
+  ret void
+}
