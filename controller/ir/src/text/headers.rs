@@ -1,6 +1,7 @@
 //! What stands around a body or an initialiser: the headers of functions, variables, aliases and ifuncs.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
@@ -31,8 +32,8 @@ pub(super) struct Header<'a> {
     pub section: Cow<'a, [u8]>,
     pub comdat: Option<Mention<'a>>,
     pub early_groups: SmallVec<[u32; 2]>,
-    /// Where decoding begins: at `define`, at an initialiser, or at an alias's target.
-    pub definition: usize,
+    /// What is decoded later: an initialiser, an alias's target, or a function (here still without its body).
+    pub definition: Range<usize>,
     /// Read only along with the body.
     pub personality: Option<Value>,
 }
@@ -52,7 +53,7 @@ impl<'a> Parser<'a> {
         let global = Global { linkage: stated.unwrap_or(Linkage::External), visibility, ..BLANK };
         let (name, (section, comdat, early_groups, personality)) =
             (Mention { name: Name::NONE, at }, Default::default());
-        Ok((Header { name, global, section, comdat, early_groups, definition: at, personality }, stated))
+        Ok((Header { name, global, section, comdat, early_groups, definition: at..at, personality }, stated))
     }
 
     fn skip_unnamed_addr(&mut self) {
@@ -113,7 +114,7 @@ impl<'a> Parser<'a> {
             header.global.ty = self.intern(result_at, TypeKind::Function(signature))?;
             header.global.kind = GlobalKind::Function { conv, attributes };
         }
-        (header.global.defined, header.definition) = (defined, start);
+        (header.global.defined, header.definition) = (defined, start..self.pos);
         Ok(header)
     }
 
@@ -211,13 +212,14 @@ impl<'a> Parser<'a> {
         {
             return Err(self.error(at, format!("a variable cannot have the type `{}`", self.types.display(ty))));
         }
-        (header.global.ty, header.definition) = (ty, self.pos);
+        (header.global.ty, header.definition) = (ty, self.pos..self.pos);
         let zeroed = header.global.defined && self.at_zero(ty);
         header.global.kind = GlobalKind::Variable { constant, zeroed };
         if !header.global.defined {
             return Ok(());
         }
         self.skip_value()?;
+        header.definition.end = self.pos;
         // Then what was skipped is the name of the next definition.
         if self.peek() == b'=' {
             return Err(self.error_about(header.name.at, "needs an initialiser, or else `external` before `global`"));
@@ -242,7 +244,7 @@ impl<'a> Parser<'a> {
     fn alias(&mut self, header: &mut Header<'a>) -> Result<()> {
         header.global.ty = self.ty()?;
         self.expect(b',')?;
-        header.definition = self.pos;
+        let start = self.pos;
         if !self.at_untyped_target() {
             let (at, ty) = (self.pos, self.ty()?);
             let TypeKind::Pointer { address_space } = *self.types.kind(ty) else {
@@ -250,7 +252,9 @@ impl<'a> Parser<'a> {
             };
             header.global.address_space = address_space;
         }
-        self.skip_value()
+        self.skip_value()?;
+        header.definition = start..self.pos;
+        Ok(())
     }
 
     /// An alias gives no type before these expressions.

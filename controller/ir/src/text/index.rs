@@ -144,7 +144,7 @@ impl<'a> Index<'a> {
 
     fn global(&mut self, parser: &mut Parser<'a>) -> Result<()> {
         let (start, id) = (parser.pos, GlobalId::new(self.globals.len()));
-        let Header { name: Mention { name, at }, mut global, section, comdat, early_groups, definition, .. } =
+        let Header { name: Mention { name, at }, mut global, section, comdat, early_groups, mut definition, .. } =
             header(parser)?;
         if self.named_types.note_missing(parser) {
             self.early_headers.push((id, start..parser.pos));
@@ -153,10 +153,11 @@ impl<'a> Index<'a> {
         self.early_comdats.extend(comdat.map(|comdat| (id, comdat)));
         if global.defined && matches!(global.kind, GlobalKind::Function { .. }) {
             self.skip_body(parser, id).map_err(|error| error.in_function(name.text()))?;
+            definition.end = parser.pos;
         }
         global.section = self.strings.list(section.iter().copied());
         let name = self.numbering.assign(name).map_err(|least| parser.misnumbered(at, least))?;
-        let place = Place { name: at as u32, definition: definition as u32, end: parser.pos as u32 };
+        let place = Place { name: at as u32, definition: definition.start as u32, end: definition.end as u32 };
         self.add(parser, name, global, place)
     }
 

@@ -106,6 +106,9 @@ impl Decoder for Reader {
             GlobalKind::Variable { .. } => parser.constant(module[global].ty)?,
             _ => parser.alias_target()?,
         };
+        if !parser.at_end() {
+            return Err(parser.expected("the end of the constant"));
+        }
         let mut values = std::mem::take(&mut parser.values);
         self.resolve_block_addresses(module, global, &parser, &mut values)?;
         Ok(Initializer { values, root })

@@ -70,8 +70,7 @@ fn accepted_files_show_what_they_expect() {
 #[test]
 fn accepted_files_mean_what_llvm_takes_them_to() {
     // LLVM adds a triple, and gives intrinsics their attributes.
-    let is_ours =
-        |line: &&str| !line.starts_with("target") && !(line.starts_with("declare") && line.contains("@llvm."));
+    let is_ours = |line: &&str| !(line.starts_with("target") || line.starts_with("declare") && line.contains("@llvm."));
     for (path, text) in files("accepted") {
         if path.file_name().unwrap().to_string_lossy().starts_with("old-") {
             continue;

@@ -58,3 +58,6 @@ define void @f(i8 %x) {
 ; error: 1:1: `@a` needs an initialiser, or else `external` before `global`
 @a = global i32
 @b = global i32 0
+
+; error: 1:19: in @a: expected the end of the constant, found `kb`
+@a = global i32 12kb, align 4
