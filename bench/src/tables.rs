@@ -1,0 +1,100 @@
+//! What is compared with what.
+
+use crate::measure::Quantity;
+use crate::runners::Runner::{self, *};
+
+pub struct Table {
+    pub name: &'static str,
+    pub title: &'static str,
+    /// The job that the programs are told to do.
+    pub work: &'static str,
+    /// The extension of the file that is run.
+    pub form: &'static str,
+    pub quantity: Quantity,
+    pub runners: &'static [Runner],
+    pub ratios: &'static [Ratio],
+    /// The programs that get a mean of their own, as every peer in the table can run them.
+    pub headline: &'static [&'static str],
+}
+
+/// The least figure among the runners `of`, divided by that of `to`.
+pub struct Ratio {
+    pub heading: &'static str,
+    pub of: &'static [Runner],
+    pub to: Runner,
+}
+
+const BASE: Table = Table {
+    name: "",
+    title: "",
+    work: "short",
+    form: "bc",
+    quantity: Quantity::Milliseconds,
+    runners: &[],
+    ratios: &[],
+    headline: &[],
+};
+
+const AGAINST_LLI: Table = Table {
+    runners: &[Native, Farjit, Lli, LliO0, LliLazy, LliRemote],
+    ratios: &[Ratio { heading: "fastest lli / farjit", of: &[Lli, LliO0, LliLazy, LliRemote], to: Farjit }],
+    headline: &["duktape", "lua", "sqlite"],
+    ..BASE
+};
+
+const UNOPTIMISED: Table = Table {
+    form: "O0.bc",
+    runners: &[Native, Farjit, LliO0, Tpde],
+    ratios: &[
+        Ratio { heading: "lli / farjit", of: &[LliO0], to: Farjit },
+        Ratio { heading: "tpde-lli / farjit", of: &[Tpde], to: Farjit },
+    ],
+    headline: &["duktape", "sqlite"],
+    ..BASE
+};
+
+const CORES: Table = Table {
+    runners: &[FarjitOneCore, FarjitTwoCores],
+    ratios: &[Ratio { heading: "one / two", of: &[FarjitOneCore], to: FarjitTwoCores }],
+    ..BASE
+};
+
+pub const TABLES: &[Table] = &[
+    Table { name: "cold-bc", title: "Short jobs from -O2 bitcode, empty cache", ..AGAINST_LLI },
+    Table { name: "cold-ll", title: "Short jobs from -O2 text, empty cache", form: "ll", ..AGAINST_LLI },
+    Table { name: "cold-O0", title: "Short jobs from -O0 bitcode, empty cache", ..UNOPTIMISED },
+    Table {
+        name: "memory",
+        title: "Peak memory of all processes, short jobs from -O2 bitcode, empty cache",
+        quantity: Quantity::Mebibytes,
+        runners: &[Farjit, LliO0],
+        ratios: &[Ratio { heading: "farjit / lli", of: &[Farjit], to: LliO0 }],
+        ..AGAINST_LLI
+    },
+    Table {
+        name: "warm",
+        title: "Short jobs from -O2 bitcode with a warm cache, against linking the prebuilt object",
+        runners: &[Native, FarjitWarm, Jitlink],
+        ratios: &[Ratio { heading: "llvm-jitlink / farjit", of: &[Jitlink], to: FarjitWarm }],
+        ..BASE
+    },
+    Table {
+        name: "objects",
+        title: "Short jobs from the prebuilt object",
+        form: "o",
+        runners: &[Native, Farjit, Jitlink],
+        ratios: &[Ratio { heading: "llvm-jitlink / farjit", of: &[Jitlink], to: Farjit }],
+        ..BASE
+    },
+    Table {
+        name: "long",
+        title: "Long jobs from -O2 bitcode, empty cache",
+        work: "long",
+        runners: &[Native, Farjit],
+        ratios: &[Ratio { heading: "farjit / native", of: &[Farjit], to: Native }],
+        ..BASE
+    },
+    Table { name: "long-O0", title: "Long jobs from -O0 bitcode, empty cache", work: "long", ..UNOPTIMISED },
+    Table { name: "cores", title: "Short jobs on one core and on two, empty cache", ..CORES },
+    Table { name: "long-cores", title: "Long jobs on one core and on two, empty cache", work: "long", ..CORES },
+];
