@@ -1,1 +1,43 @@
-//! CLIF to an artifact.
+//! CLIF to an artifact, by either tier.
+
+mod cranelift;
+mod lsda;
+mod output;
+mod policy;
+mod unwind;
+
+use farjit_link::Artifact;
+use farjit_protocol::CpuFeatures;
+
+use crate::Clif;
+pub use policy::Tiering;
+
+/// Why a function has no machine code.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("Cranelift cannot compile it: {0}")]
+    Cranelift(String),
+    #[error("it needs {0}, which farjit's runtime does not have")]
+    MissingRuntime(String),
+}
+
+/// Both tiers, with the memory that they reuse from one function to the next. Keep one for each thread.
+pub struct Compiler {
+    cranelift: cranelift::Cranelift,
+}
+
+impl Compiler {
+    pub fn new(features: CpuFeatures) -> Self {
+        Self { cranelift: cranelift::Cranelift::new(features) }
+    }
+
+    /// Compiles in one quick pass, or leaves the function to [`Self::optimise`].
+    pub fn baseline(&mut self, _clif: &Clif, _tiering: Tiering) -> Option<Artifact> {
+        None
+    }
+
+    /// Compiles as well as is possible in time that is about linear in the function's size.
+    pub fn optimise(&mut self, clif: &Clif) -> Result<Artifact, Error> {
+        self.cranelift.compile(clif)
+    }
+}

@@ -1,0 +1,264 @@
+//! The optimising tier: drives Cranelift, and adapts its code to our linker and to native behaviour.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use cranelift_codegen::binemit::Reloc;
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::{
+    ExternalName, Function, GlobalValueData, InstBuilder, InstructionData, KnownSymbol, LibCall, Opcode, TrapCode,
+    UserExternalNameRef, types,
+};
+use cranelift_codegen::isa::unwind::UnwindInst;
+use cranelift_codegen::isa::{self, OwnedTargetIsa};
+use cranelift_codegen::settings::{self, Configurable};
+use cranelift_codegen::{CompiledCode, Context, FinalizedMachExceptionHandler, FinalizedRelocTarget};
+use farjit_link::{Artifact, RelocationKind};
+use farjit_protocol::CpuFeatures;
+use rustc_hash::FxHashSet;
+
+use super::lsda::LandingSite;
+use super::output::Output;
+use super::unwind::SavedRegister;
+use super::{Error, policy};
+use crate::{Clif, Name, runtime};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effort {
+    Optimised,
+    Unoptimised,
+    /// Linear time, at the price of slow code and a slot for every value.
+    SinglePass,
+}
+
+pub struct Cranelift {
+    features: CpuFeatures,
+    /// One for each [`Effort`].
+    isas: [Option<OwnedTargetIsa>; 3],
+    context: Option<Box<Context>>,
+    output: Output,
+}
+
+impl Cranelift {
+    pub fn new(features: CpuFeatures) -> Self {
+        Self { features, isas: Default::default(), context: None, output: Output::default() }
+    }
+
+    pub fn compile(&mut self, clif: &Clif) -> Result<Artifact, Error> {
+        if policy::is_too_big_to_optimise(&clif.function) {
+            self.attempt(clif, Effort::SinglePass)
+        } else if clif.traits.strict_fp {
+            self.attempt(clif, Effort::Unoptimised)
+        } else {
+            // The optimiser can rewrite code into operations that have no lowering.
+            self.attempt(clif, Effort::Optimised).or_else(|_| self.attempt(clif, Effort::Unoptimised))
+        }
+    }
+
+    fn attempt(&mut self, clif: &Clif, effort: Effort) -> Result<Artifact, Error> {
+        let isa = &**self.isas[effort as usize].get_or_insert_with(|| create_isa(self.features, effort));
+        // A context that has failed is in no known state, so it is only put back after success.
+        let mut context = self.context.take().unwrap_or_else(|| Box::new(Context::new()));
+        context.clear();
+        context.func.clone_from(&clif.function);
+        let static_thread_locals = expand_static_thread_locals(&mut context.func);
+
+        let compile = || match context.compile(isa, &mut ControlPlane::default()) {
+            Ok(code) => package(clif, code, &static_thread_locals, &mut self.output),
+            Err(error) => Err(Error::Cranelift(match error.inner {
+                cranelift_codegen::CodegenError::Verifier(errors) => errors.to_string(),
+                other => other.to_string(),
+            })),
+        };
+        let artifact = catch_unwind(AssertUnwindSafe(compile)).unwrap_or_else(|panic| {
+            let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(Error::Cranelift(message.unwrap_or("it panicked").to_owned()))
+        })?;
+        self.context = Some(context);
+        Ok(artifact)
+    }
+}
+
+const EXTENSIONS: [(CpuFeatures, &str); 12] = [
+    (CpuFeatures::SSE3, "has_sse3"),
+    (CpuFeatures::SSSE3, "has_ssse3"),
+    (CpuFeatures::SSE41, "has_sse41"),
+    (CpuFeatures::SSE42, "has_sse42"),
+    (CpuFeatures::POPCNT, "has_popcnt"),
+    (CpuFeatures::CMPXCHG16B, "has_cmpxchg16b"),
+    (CpuFeatures::AVX, "has_avx"),
+    (CpuFeatures::AVX2, "has_avx2"),
+    (CpuFeatures::FMA, "has_fma"),
+    (CpuFeatures::BMI1, "has_bmi1"),
+    (CpuFeatures::BMI2, "has_bmi2"),
+    (CpuFeatures::LZCNT, "has_lzcnt"),
+];
+
+fn create_isa(features: CpuFeatures, effort: Effort) -> OwnedTargetIsa {
+    let mut flags = settings::builder();
+    for (name, value) in [
+        ("opt_level", if effort == Effort::Optimised { "speed" } else { "none" }),
+        ("regalloc_algorithm", if effort == Effort::SinglePass { "single_pass" } else { "backtracking" }),
+        ("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" }),
+        ("is_pic", "true"),
+        ("use_colocated_libcalls", "true"),
+        ("tls_model", "elf_gd"),
+        ("enable_llvm_abi_extensions", "true"),
+        ("preserve_frame_pointers", "true"),
+        ("enable_probestack", "true"),
+        ("probestack_strategy", "inline"),
+    ] {
+        flags.set(name, value).expect("Cranelift has this setting");
+    }
+    let mut builder = isa::lookup_by_name("x86_64-unknown-linux-gnu").expect("Cranelift is built with x86-64");
+    for (_, name) in EXTENSIONS.iter().filter(|(feature, _)| features.contains(*feature)) {
+        builder.enable(name).expect("Cranelift knows this extension");
+    }
+    builder.finish(settings::Flags::new(flags)).expect("the settings agree with each other")
+}
+
+/// Stands for the thread pointer until [`load_thread_pointer`] rewrites the code that loads it.
+const THREAD_POINTER: ExternalName = ExternalName::KnownSymbol(KnownSymbol::ElfGlobalOffsetTable);
+
+/// Turns each `tls_value` in the static reserve into the sum of two symbols, so that it is no call and clobbers
+/// nothing. Returns the names whose "address" is then their distance from the thread pointer.
+fn expand_static_thread_locals(function: &mut Function) -> FxHashSet<UserExternalNameRef> {
+    let mut names = FxHashSet::default();
+    let mut symbols = FxHashSet::default();
+    for (symbol, data) in &mut function.stencil.global_values {
+        if let GlobalValueData::Symbol { name: ExternalName::User(name), colocated: true, tls: tls @ true, .. } = data {
+            *tls = false;
+            names.insert(*name);
+            symbols.insert(symbol);
+        }
+    }
+    if names.is_empty() {
+        return names;
+    }
+    // The offset makes Cranelift emit an `add` as well, which leaves room for the longer instruction.
+    let thread_pointer =
+        GlobalValueData::Symbol { name: THREAD_POINTER, offset: 1.into(), colocated: false, tls: false };
+    let thread_pointer = function.create_global_value(thread_pointer);
+    let mut cursor = FuncCursor::new(function);
+    while cursor.next_block().is_some() {
+        while let Some(inst) = cursor.next_inst() {
+            if let InstructionData::UnaryGlobalValue { opcode: Opcode::TlsValue, global_value } =
+                cursor.func.dfg.insts[inst]
+                && symbols.contains(&global_value)
+            {
+                let base = cursor.ins().symbol_value(types::I64, thread_pointer);
+                let distance = cursor.ins().symbol_value(types::I64, global_value);
+                cursor.func.replace(inst).iadd(base, distance);
+            }
+        }
+    }
+    names
+}
+
+/// Rewrites `mov reg, [rip + field]; add reg, imm32` into `mov reg, fs:[0]` and a `nop`.
+fn load_thread_pointer(code: &mut [u8], field: usize) {
+    let (rex, register) = (code[field - 3], code[field - 1] & 0x38);
+    code[field - 3..field + 11].copy_from_slice(&[
+        0x64,
+        rex,
+        0x8b,
+        register | 4,
+        0x25,
+        0,
+        0,
+        0,
+        0,
+        0x0f,
+        0x1f,
+        0x44,
+        0,
+        0,
+    ]);
+}
+
+const UD2: [u8; 2] = [0x0f, 0x0b];
+/// Always raises SIGFPE: `edx` is zero, or the quotient needs more than 32 bits.
+const DIV_EDX: [u8; 2] = [0xf7, 0xf2];
+
+fn package(
+    clif: &Clif,
+    compiled: &CompiledCode,
+    static_thread_locals: &FxHashSet<UserExternalNameRef>,
+    output: &mut Output,
+) -> Result<Artifact, Error> {
+    let buffer = &compiled.buffer;
+    let mut code = buffer.data().to_vec();
+    output.clear();
+
+    for relocation in buffer.relocs() {
+        let unexpected = || Error::Cranelift(format!("it needs the relocation {relocation:?}"));
+        let mut kind = match relocation.kind {
+            Reloc::X86CallPCRel4 | Reloc::X86CallPLTRel4 => RelocationKind::Branch32,
+            Reloc::X86GOTPCRel4 => RelocationKind::GotRelative32,
+            Reloc::ElfX86_64TlsGd => RelocationKind::TlsGeneralDynamic32,
+            _ => return Err(unexpected()),
+        };
+        let name = match &relocation.target {
+            FinalizedRelocTarget::ExternalName(ExternalName::User(name)) => {
+                if static_thread_locals.contains(name) {
+                    kind = RelocationKind::GotThreadOffset32;
+                }
+                Name::from(&clif.function.params.user_named_funcs()[*name])
+            }
+            FinalizedRelocTarget::ExternalName(ExternalName::LibCall(call)) => library_function(*call)?,
+            FinalizedRelocTarget::ExternalName(name) if *name == THREAD_POINTER => {
+                load_thread_pointer(&mut code, relocation.offset as usize);
+                continue;
+            }
+            _ => return Err(unexpected()),
+        };
+        output.refer(relocation.offset, kind, name);
+    }
+
+    for trap in buffer.traps().iter().filter(|trap| trap.code == TrapCode::INTEGER_DIVISION_BY_ZERO) {
+        if let Some(instruction) = code[trap.offset as usize..].first_chunk_mut().filter(|bytes| **bytes == UD2) {
+            *instruction = DIV_EDX;
+        }
+    }
+
+    for site in buffer.call_sites() {
+        if let Some(&FinalizedMachExceptionHandler::Tag(tag, pad_offset)) = site.exception_handlers.first() {
+            output.landing_sites.push(LandingSite { return_offset: site.ret_addr, pad_offset, tag: tag.as_u32() });
+        }
+    }
+
+    let mut saved_bytes = 0;
+    for (end, step) in &buffer.unwind_info {
+        match *step {
+            UnwindInst::DefineNewFrame { offset_downward_to_clobbers, .. } => saved_bytes = offset_downward_to_clobbers,
+            UnwindInst::SaveReg { clobber_offset, reg } => {
+                let depth = saved_bytes - clobber_offset;
+                output.prologue.saved.push(SavedRegister { end: *end, encoding: reg.hw_enc(), depth });
+            }
+            _ => {}
+        }
+    }
+    Ok(output.finish(clif, &code, buffer.alignment.into(), std::iter::empty()))
+}
+
+fn library_function(call: LibCall) -> Result<Name, Error> {
+    let name = match call {
+        LibCall::CeilF32 => "ceilf",
+        LibCall::CeilF64 => "ceil",
+        LibCall::FloorF32 => "floorf",
+        LibCall::FloorF64 => "floor",
+        LibCall::TruncF32 => "truncf",
+        LibCall::TruncF64 => "trunc",
+        LibCall::NearestF32 => "nearbyintf",
+        LibCall::NearestF64 => "nearbyint",
+        LibCall::FmaF32 => "fmaf",
+        LibCall::FmaF64 => "fma",
+        LibCall::Memcpy => "memcpy",
+        LibCall::Memset => "memset",
+        LibCall::Memmove => "memmove",
+        LibCall::Memcmp => "memcmp",
+        LibCall::ElfTlsGetAddr => "__tls_get_addr",
+        other => return Err(Error::MissingRuntime(other.to_string())),
+    };
+    runtime::symbol(name).map(Name::Symbol).ok_or_else(|| Error::MissingRuntime(name.to_owned()))
+}
