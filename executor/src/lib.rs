@@ -1,1 +1,15 @@
 //! The process that runs farjit's code, and its supervisor.
+//!
+//! Any program that links this crate can serve as an executor: [`LocalSupervisor`] executes it again, and
+//! a hook takes over before its `main`. `process` is what runs then; `supervisor` runs in the parent.
+
+mod helpers;
+mod layout;
+mod mailbox;
+mod marker;
+mod process;
+mod startup;
+mod supervisor;
+mod sys;
+
+pub use supervisor::{Launch, LocalSupervisor, SocketSupervisor, WaitPolicy, exit_as, serve};

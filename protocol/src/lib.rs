@@ -5,6 +5,7 @@
 mod address;
 mod codec;
 mod handshake;
+mod messages;
 mod setup;
 mod supervisor;
 mod target;
@@ -15,6 +16,7 @@ pub mod x86_64;
 pub use address::{Region, RemoteAddr};
 pub use codec::{MAX_FRAME, read_frame, read_greeting, write_frame, write_greeting};
 pub use handshake::{Arenas, Handshake, LazyCalls, TlsReserve};
+pub use messages::{FromSupervisor, ToSupervisor};
 pub use setup::{Ifunc, Names, Program, Reply, Request, ThreadLocal};
 pub use supervisor::{Ending, Error, Event, ExitStatus, Result, Supervisor, TrampolineId};
 pub use target::{CpuFeatures, TargetInfo};

@@ -1,0 +1,56 @@
+//! Makes shared libraries use the program's definitions, as they would if it were their main executable.
+//!
+//! The libraries were bound before the program existed, so their GOT entries are rewritten. The real main
+//! executable is left alone, which keeps the executor's own calls away from the program's `malloc`.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, DefaultHasher};
+use std::mem;
+use std::sync::OnceLock;
+
+use farjit_protocol::Result;
+use object::elf::{R_X86_64_64, R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
+
+use super::objects::{self, Object};
+use super::unwind;
+
+type Definitions = HashMap<Vec<u8>, usize, BuildHasherDefault<DefaultHasher>>;
+
+static DEFINITIONS: OnceLock<Definitions> = OnceLock::new();
+
+pub(super) fn install(definitions: impl Iterator<Item = (Vec<u8>, usize)>) -> Result<()> {
+    let unwinder = (b"_Unwind_Find_FDE".to_vec(), unwind::find_fde as *const () as usize);
+    DEFINITIONS.get_or_init(|| definitions.chain([unwinder]).collect());
+    patch_libraries_after(1)
+}
+
+pub(super) fn definition(name: &[u8]) -> Option<usize> {
+    DEFINITIONS.get()?.get(name).copied()
+}
+
+/// Patches all loaded objects but the first `skipped`.
+pub(super) fn patch_libraries_after(mut skipped: usize) -> Result<()> {
+    let mut outcome = Ok(());
+    objects::for_each(|library| match skipped.checked_sub(1) {
+        Some(left) => skipped = left,
+        None => outcome = mem::replace(&mut outcome, Ok(())).and_then(|()| patch(library)),
+    });
+    outcome
+}
+
+fn patch(library: &Object) -> Result<()> {
+    let patches: Vec<(usize, usize)> = library
+        .references()
+        .filter(|(rela, _)| matches!(rela.kind, R_X86_64_64 | R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT))
+        .filter_map(|(rela, name)| {
+            Some((library.base() + rela.offset, definition(name.to_bytes())?.wrapping_add_signed(rela.addend)))
+        })
+        .filter(|&(slot, _)| library.is_data(slot))
+        .collect();
+    library.while_writable(patches.iter().map(|&(slot, _)| slot), || {
+        for &(slot, value) in &patches {
+            // SAFETY: the slot is writable now, and is where the loader stores this symbol's address.
+            unsafe { (slot as *mut usize).write_unaligned(value) };
+        }
+    })
+}

@@ -1,0 +1,78 @@
+//! The executor's mappings. None is ever both writable and executable.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{io, ptr};
+
+use farjit_protocol::{Error, RemoteAddr, Result};
+use libc::{
+    MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE,
+};
+
+use crate::layout::{self, PAGE_SIZE, Part};
+
+/// The start of the span, set before any of the program's code runs.
+pub(super) static BASE: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
+
+pub(super) fn start_of(part: Part) -> *mut u8 {
+    BASE.load(Relaxed).wrapping_add(part.start)
+}
+
+/// Linux puts each mapping just below the last, so the span lands between the libraries that are
+/// loaded already and those to come.
+pub(super) fn map_span([sealed, shared]: [OwnedFd; 2]) -> Result<RemoteAddr> {
+    let failed = || Error::system::<io::Error>("map the executor's 1.6 GiB of address space");
+    let base = map_zeros(layout::SPAN.len()).map_err(failed())?;
+    BASE.store(base, Relaxed);
+    let read_only = layout::CODE.end..layout::DATA.start;
+    for (part, protection, sharing, file, offset) in [
+        (layout::CODE, PROT_READ | PROT_EXEC, MAP_SHARED, &sealed, 0),
+        (read_only.clone(), PROT_READ, MAP_SHARED, &sealed, read_only.start),
+        (layout::DATA, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, &sealed, layout::DATA.start),
+        (layout::SHARED_FILE, PROT_READ | PROT_WRITE, MAP_SHARED, &shared, 0),
+    ] {
+        let (start, size) = (start_of(part.clone()).cast(), part.len());
+        // SAFETY: this replaces a part of the span just mapped, which nothing uses yet.
+        if unsafe { libc::mmap(start, size, protection, sharing | MAP_FIXED, file.as_raw_fd(), offset as i64) }
+            == MAP_FAILED
+        {
+            return Err(failed()(io::Error::last_os_error()));
+        }
+    }
+    // A core dump would fill in every hole of the two files.
+    // SAFETY: the advice changes no contents.
+    unsafe { libc::madvise(base.cast(), layout::SHARED_FILE.end, libc::MADV_DONTDUMP) };
+    Ok(RemoteAddr(base as u64))
+}
+
+pub(super) fn reserve(size: u64, align: u64) -> Result<RemoteAddr> {
+    let align = align.max(1);
+    let start = map_zeros(size.saturating_add(align) as usize)
+        .map_err(|cause| Error::Refused(format!("cannot map {size} bytes for the program: {cause}")))?;
+    Ok(RemoteAddr((start as u64).next_multiple_of(align)))
+}
+
+fn map_zeros(size: usize) -> io::Result<*mut u8> {
+    // SAFETY: a new mapping at an address of the kernel's choosing disturbs nothing.
+    let start = unsafe {
+        libc::mmap(ptr::null_mut(), size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
+    };
+    if start == MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(start.cast()) }
+}
+
+/// Makes pages that the loader made read-only writable for the time that `write` takes.
+///
+/// # Safety
+/// `pages` must be whole pages of read-only data.
+pub(super) unsafe fn unprotected(pages: &Part, write: impl FnOnce()) -> Result<()> {
+    debug_assert!(pages.start.is_multiple_of(PAGE_SIZE));
+    let protect = |protection| {
+        // SAFETY: the pages stay readable, and the caller says that they need be no more than that.
+        let outcome = unsafe { libc::mprotect(pages.start as *mut _, pages.len(), protection) };
+        nix::errno::Errno::result(outcome).map(drop).map_err(Error::system("patch a loaded library"))
+    };
+    protect(PROT_READ | PROT_WRITE)?;
+    write();
+    protect(PROT_READ)
+}

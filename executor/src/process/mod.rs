@@ -1,0 +1,135 @@
+//! The executor process: it maps its memory, serves set-up requests and then becomes the program.
+//!
+//! It runs in place of its host's `main`, with no Rust runtime, thread or signal handler. It trusts its
+//! controller, which chooses the code that it runs.
+
+mod interpose;
+mod lazy;
+mod libraries;
+mod memory;
+mod objects;
+mod run;
+mod symbols;
+mod tls;
+mod unwind;
+mod x86_64;
+
+use std::ffi::{CStr, c_char, c_int};
+use std::io::{BufReader, IoSliceMut, Write};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+
+use farjit_protocol::{
+    Error, Handshake, LazyCalls, Program, RemoteAddr, Reply, Request, Result, read_frame, write_frame, write_greeting,
+};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+
+use crate::sys::{self, SignalSet};
+use crate::{layout, startup};
+use libraries::Libraries;
+
+/// # Safety
+/// The caller gives up `socket`, and passes the process's own arguments. No other thread may exist.
+pub(crate) unsafe fn take_over(socket: RawFd, argc: c_int, argv: *mut *mut c_char) -> ! {
+    if startup::is_privileged() {
+        run::fail(b"farjit: a setuid or setgid program cannot be an executor\n");
+    }
+    // SAFETY: the caller gives up the descriptor, and `argv` holds `argc` strings.
+    let (socket, name) = unsafe { (UnixStream::from_raw_fd(socket), (argc > 0).then(|| CStr::from_ptr(*argv))) };
+    if let Some(name) = name {
+        take_name(name);
+    }
+    match set_up(socket) {
+        // SAFETY: the controller vouches for the program's addresses, and the caller for the arguments.
+        Ok(program) => unsafe { run::start(program, argc, argv) },
+        Err(Error::Disconnected) => run::fail(b""),
+        Err(error) => run::fail(format!("farjit: executor: {error}\n").as_bytes()),
+    }
+}
+
+/// Shows the program's name in process listings.
+fn take_name(path: &CStr) {
+    let start = path.to_bytes().iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
+    _ = nix::sys::prctl::set_name(&path[start..]);
+}
+
+/// Serves requests until one starts the program, and leaves no descriptor open.
+fn set_up(socket: UnixStream) -> Result<Program> {
+    let (files, blocked_signals) = receive_files(&socket)?;
+    sys::mask_signals(libc::SIG_SETMASK, blocked_signals);
+    let mut opening = Vec::new();
+    write_greeting(&mut opening)?;
+    let handshake = memory::map_span(files).and_then(describe);
+    write_frame(&mut opening, &handshake)?;
+    if (&socket).write_all(&opening).is_err() || handshake.is_err() {
+        return Err(Error::Disconnected);
+    }
+
+    let mut reader = BufReader::with_capacity(2048, &socket);
+    let mut libraries = Libraries::default();
+    loop {
+        let requests: Vec<Request> = read_frame(&mut reader)?;
+        let mut program = None;
+        let replies: Result<Vec<Reply>> =
+            requests.into_iter().map(|request| serve(request, &mut libraries, &mut program)).collect();
+        write_frame(&mut &socket, &replies)?;
+        if let (Some(program), Ok(_)) = (program, replies) {
+            return Ok(program);
+        }
+    }
+}
+
+fn receive_files(socket: &UnixStream) -> Result<([OwnedFd; 2], SignalSet)> {
+    let mut blocked_signals = [0; size_of::<SignalSet>()];
+    let mut buffers = [IoSliceMut::new(&mut blocked_signals)];
+    let mut space = nix::cmsg_space!([RawFd; 2]);
+    let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::empty())
+        .map_err(Error::system("hear from the supervisor"))?;
+    let Ok(Some(ControlMessageOwned::ScmRights(files))) = message.cmsgs().map(|mut messages| messages.next()) else {
+        return Err(Error::Disconnected);
+    };
+    let files: [RawFd; 2] = files.try_into().map_err(|_| Error::Malformed("expected two files".into()))?;
+    // SAFETY: the kernel has just made these descriptors, so nothing else owns them.
+    Ok((files.map(|file| unsafe { OwnedFd::from_raw_fd(file) }), SignalSet::from_ne_bytes(blocked_signals)))
+}
+
+fn describe(base: RemoteAddr) -> Result<Handshake> {
+    x86_64::choose_saved_state();
+    Ok(Handshake {
+        target: x86_64::target(),
+        pid: std::process::id(),
+        arenas: layout::arenas(base),
+        tls: tls::describe_reserve()?,
+        lazy_calls: LazyCalls {
+            resolver: RemoteAddr(x86_64::resolver as *const () as u64),
+            error_handler: RemoteAddr(x86_64::error_handler as *const () as u64),
+            answers: layout::region(base, layout::ANSWERS),
+            entered: layout::region(base, layout::ENTERED),
+        },
+    })
+}
+
+fn serve(request: Request, libraries: &mut Libraries, started: &mut Option<Program>) -> Result<Reply> {
+    match request {
+        Request::LoadLibrary(path) => libraries.load(path)?,
+        Request::LoadImage(image) => libraries.load_image(&image)?,
+        Request::LookUp(names) => {
+            let find = |name| symbols::supplied(name).or_else(|| libraries.search(name, || libraries::find(name)));
+            return Ok(Reply::Addresses(
+                names.iter().map(find).map(|found| found.map(|at| RemoteAddr(at as u64))).collect(),
+            ));
+        }
+        Request::LookUpThreadLocals(names) => {
+            let find = |name| libraries.search(name, || tls::find(name));
+            return Ok(Reply::ThreadLocals(names.iter().map(find).collect()));
+        }
+        Request::Reserve { size, align } => return memory::reserve(size, align).map(Reply::Reserved),
+        Request::InitThreadLocals { offset, bytes } => tls::init_reserve(offset, &bytes)?,
+        Request::Start(mut program) => {
+            libraries::clear_error();
+            interpose::install(program.interposed.drain(..).map(|(name, at)| (name.into_vec(), at.0 as usize)))?;
+            *started = Some(program);
+        }
+    }
+    Ok(Reply::Done)
+}

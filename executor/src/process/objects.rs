@@ -1,0 +1,132 @@
+//! The ELF objects that the dynamic loader has mapped.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::slice;
+
+use farjit_protocol::Result;
+use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
+use object::elf;
+
+use super::memory;
+use crate::layout::{PAGE_SIZE, Part};
+
+#[repr(C)]
+pub(super) struct Dynamic {
+    pub(super) tag: u64,
+    pub(super) value: usize,
+}
+
+#[repr(C)]
+pub(super) struct Rela {
+    pub(super) offset: usize,
+    pub(super) kind: u32,
+    pub(super) symbol: u32,
+    pub(super) addend: isize,
+}
+
+/// Exists only while the loader holds its lock, and so while the object stays mapped.
+pub(super) struct Object(dl_phdr_info);
+
+/// Visits the main program, and then each library.
+pub(super) fn for_each(mut visit: impl FnMut(&Object)) {
+    unsafe extern "C" fn callback(info: *mut dl_phdr_info, _size: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a live description, and the pointer that it was given below.
+        unsafe { (*visit.cast::<&mut dyn FnMut(&Object)>())(&Object(*info)) };
+        0
+    }
+    let mut visit: &mut dyn FnMut(&Object) = &mut visit;
+    // SAFETY: the callback's argument outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut visit).cast()) };
+}
+
+impl Object {
+    pub(super) fn base(&self) -> usize {
+        self.0.dlpi_addr as usize
+    }
+
+    /// Its module id, and where its thread-locals lie for the calling thread.
+    pub(super) fn tls(&self) -> (usize, usize) {
+        (self.0.dlpi_tls_modid, self.0.dlpi_tls_data as usize)
+    }
+
+    fn headers(&self) -> &[Elf64_Phdr] {
+        // SAFETY: the loader reports this many headers, in the object's own memory.
+        unsafe { slice::from_raw_parts(self.0.dlpi_phdr, self.0.dlpi_phnum.into()) }
+    }
+
+    fn extent(&self, header: &Elf64_Phdr) -> Part {
+        let start = self.base().wrapping_add(header.p_vaddr as usize);
+        start..start + header.p_memsz as usize
+    }
+
+    pub(super) fn segment(&self, kind: u32) -> Option<Part> {
+        self.headers().iter().find(|header| header.p_type == kind).map(|header| self.extent(header))
+    }
+
+    /// Whether `address` is in a segment that is writable, or was until the loader had relocated it.
+    pub(super) fn is_data(&self, address: usize) -> bool {
+        let is_data = |header: &&Elf64_Phdr| header.p_type == elf::PT_LOAD && header.p_flags & elf::PF_W != 0;
+        self.headers().iter().filter(is_data).any(|header| self.extent(header).contains(&address))
+    }
+
+    /// Calls `write` at a time when the data at `addresses` is writable.
+    pub(super) fn while_writable(
+        &self,
+        mut addresses: impl Iterator<Item = usize>,
+        write: impl FnOnce(),
+    ) -> Result<()> {
+        let pages =
+            self.segment(elf::PT_GNU_RELRO).map(|relro| relro.start & !(PAGE_SIZE - 1)..relro.end & !(PAGE_SIZE - 1));
+        match pages.filter(|pages| addresses.any(|address| pages.contains(&address))) {
+            // SAFETY: these are the pages that the loader made read-only, rounded as it rounds them.
+            Some(pages) => unsafe { memory::unprotected(&pages, write) },
+            None => {
+                write();
+                Ok(())
+            }
+        }
+    }
+
+    fn dynamic_value(&self, tag: u32) -> Option<usize> {
+        let segment = self.segment(elf::PT_DYNAMIC)?;
+        // SAFETY: the segment is mapped, and is an array of these entries.
+        let entries =
+            unsafe { slice::from_raw_parts(segment.start as *const Dynamic, segment.len() / size_of::<Dynamic>()) };
+        entries
+            .iter()
+            .take_while(|entry| entry.tag != 0)
+            .find(|entry| entry.tag == u64::from(tag))
+            .map(|entry| entry.value)
+    }
+
+    /// The loader adds the base to these in place, unless the dynamic section is read-only.
+    fn dynamic_address(&self, tag: u32) -> Option<usize> {
+        self.dynamic_value(tag).map(|value| if value < self.base() { self.base() + value } else { value })
+    }
+
+    fn relocations(&self, address_tag: u32, size_tag: u32) -> &[Rela] {
+        match (self.dynamic_address(address_tag), self.dynamic_value(size_tag)) {
+            // SAFETY: the loader has itself read the table with this address and size.
+            (Some(start), Some(size)) if size != 0 => unsafe {
+                slice::from_raw_parts(start as *const Rela, size / size_of::<Rela>())
+            },
+            _ => &[],
+        }
+    }
+
+    /// The relocations that name a symbol, with its name.
+    pub(super) fn references(&self) -> impl Iterator<Item = (&Rela, &CStr)> {
+        let tables = self.dynamic_address(elf::DT_SYMTAB).zip(self.dynamic_address(elf::DT_STRTAB));
+        let relative = self.dynamic_value(elf::DT_RELACOUNT).unwrap_or(0);
+        let data = self.relocations(elf::DT_RELA, elf::DT_RELASZ).iter().skip(relative);
+        data.chain(self.relocations(elf::DT_JMPREL, elf::DT_PLTRELSZ)).filter_map(move |rela| {
+            let (symbols, strings) = tables.filter(|_| rela.symbol != 0)?;
+            // SAFETY: the loader trusts these same indices into the object's symbol and string tables.
+            let name = unsafe {
+                let symbol = &*(symbols as *const Elf64_Sym).add(rela.symbol as usize);
+                CStr::from_ptr((strings as *const c_char).add(symbol.st_name as usize))
+            };
+            Some((rela, name))
+        })
+    }
+}

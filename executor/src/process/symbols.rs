@@ -1,0 +1,90 @@
+//! The symbols that the executor supplies itself: those that a native link takes from static archives,
+//! and those that must know about the program.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::hint::black_box;
+
+use super::{interpose, memory, objects, x86_64};
+use crate::{helpers, layout};
+
+type CpuModel = [u32; 4];
+type CpuFeatures2 = [u32; 3];
+
+/// Variables that code reaches with a 32-bit displacement, so the executor's own copies would not do.
+#[repr(C)]
+struct NearData {
+    dso_handle: usize,
+    cpu_model: CpuModel,
+    cpu_features2: CpuFeatures2,
+}
+
+// These come from libc_nonshared.a and libgcc.a, as they would for the program's native build.
+#[link(name = "gcc")]
+unsafe extern "C" {
+    static __cpu_model: CpuModel;
+    static __cpu_features2: CpuFeatures2;
+    fn __cpu_indicator_init() -> c_int;
+    fn at_quick_exit(handler: extern "C" fn()) -> c_int;
+    fn __stack_chk_fail() -> !;
+}
+
+pub(super) fn supplied(name: &CStr) -> Option<usize> {
+    let name = name.to_bytes();
+    helpers::lookup(name).or_else(|| {
+        Some(match name {
+            b"farjit.hot" => x86_64::hot as *const (),
+            b"atexit" => libc::atexit as *const (),
+            b"at_quick_exit" => at_quick_exit as *const (),
+            b"pthread_atfork" | b"__pthread_atfork" => libc::pthread_atfork as *const (),
+            b"__stack_chk_fail_local" => __stack_chk_fail as *const (),
+            b"__cpu_indicator_init" => __cpu_indicator_init as *const (),
+            b"__dso_handle" => (&raw const near_data().dso_handle).cast(),
+            b"__cpu_model" => (&raw const near_data().cpu_model).cast(),
+            b"__cpu_features2" => (&raw const near_data().cpu_features2).cast(),
+            b"dlopen" => dlopen as *const (),
+            b"dlsym" => dlsym as *const (),
+            b"dlvsym" => dlvsym as *const (),
+            _ => return None,
+        } as usize)
+    })
+}
+
+fn near_data() -> &'static NearData {
+    let data = memory::start_of(layout::NEAR_DATA).cast::<NearData>();
+    // SAFETY: the page is mapped for this alone, only the set-up thread gets here, and it writes the page
+    // before there is any reference to it. libgcc's variables are constant once they are initialised.
+    unsafe {
+        if (*data).dso_handle == 0 {
+            __cpu_indicator_init();
+            data.write(NearData { dso_handle: data as usize, cpu_model: __cpu_model, cpu_features2: __cpu_features2 });
+        }
+        &*data
+    }
+}
+
+/// Makes the libraries that the program loads use its definitions too, once their constructors have run.
+unsafe extern "C-unwind" fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void {
+    let mut loaded = 0;
+    objects::for_each(|_| loaded += 1);
+    // SAFETY: these are the program's arguments for this very function.
+    let handle = unsafe { libc::dlopen(path, flags) };
+    if flags & libc::RTLD_DEEPBIND == 0
+        && let Err(error) = interpose::patch_libraries_after(loaded)
+    {
+        super::run::fail(format!("farjit: executor: {error}\n").as_bytes());
+    }
+    handle
+}
+
+/// `RTLD_NEXT` is refused to callers outside any loaded object, so this calls from the main executable.
+unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    // SAFETY: these are the program's arguments for this very function, so `name` is a C string.
+    let (found, name) = unsafe { (libc::dlsym(handle, name), CStr::from_ptr(name)) };
+    let own = interpose::definition(name.to_bytes()).filter(|_| handle == libc::RTLD_DEFAULT && !found.is_null());
+    own.map_or(found, |address| address as *mut c_void)
+}
+
+unsafe extern "C" fn dlvsym(handle: *mut c_void, name: *const c_char, version: *const c_char) -> *mut c_void {
+    // SAFETY: these are the program's arguments for this very function. `black_box` rules out a tail call.
+    black_box(unsafe { libc::dlvsym(handle, name, version) })
+}

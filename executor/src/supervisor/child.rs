@@ -1,0 +1,181 @@
+//! Starts the executor's process, signals it and learns how it ended.
+//!
+//! `posix_spawn` can neither return a pidfd nor tie the child's life to its parent's, so this clones by hand.
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::mem::{self, MaybeUninit};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+use std::{io, ptr};
+
+use farjit_protocol::{Error, ExitStatus, Result};
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+use super::Launch;
+use crate::startup::{self, Inherited};
+use crate::{marker, sys};
+
+unsafe extern "C" {
+    static environ: *const *const c_char;
+}
+
+pub(super) struct Child {
+    pub(super) pid: Pid,
+    pidfd: OwnedFd,
+}
+
+/// What the child needs between `clone` and `execve`, while it shares this process's memory.
+struct Exec<'a> {
+    path: &'a CString,
+    argv: &'a [*const c_char],
+    socket: RawFd,
+    parent: Pid,
+    inherited: Inherited,
+    failure: Option<Errno>,
+}
+
+impl Child {
+    /// The child is killed when the calling thread ends. It starts with every signal blocked.
+    pub(super) fn spawn(launch: &Launch, socket: BorrowedFd) -> Result<Self> {
+        if launch.executable.is_none() && startup::is_privileged() {
+            return Err(Error::Refused(
+                "a setuid or setgid program cannot be its own executor; name another executable".into(),
+            ));
+        }
+        let executable = launch.executable.as_deref().unwrap_or(Path::new("/proc/self/exe"));
+        Self::clone_and_exec(executable, launch, socket.as_raw_fd())
+            .map_err(|cause| Error::system(&format!("start the executor {}", executable.display()))(cause))
+    }
+
+    fn clone_and_exec(executable: &Path, launch: &Launch, socket: RawFd) -> io::Result<Self> {
+        let path = CString::new(marker::mark(path::absolute(executable)?.as_os_str().as_bytes(), socket))?;
+        let args = launch.args.iter().map(|arg| CString::new(arg.as_bytes())).collect::<Result<Vec<_>, _>>()?;
+        let argv: Vec<_> = args.iter().map(|arg| arg.as_ptr()).chain([ptr::null()]).collect();
+        let mut exec = Exec {
+            path: &path,
+            argv: &argv,
+            socket,
+            parent: Pid::this(),
+            inherited: startup::inherited(),
+            failure: None,
+        };
+        let mut stack = [MaybeUninit::<u128>::uninit(); 512];
+        let mut pidfd: RawFd = -1;
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PIDFD | libc::SIGCHLD;
+
+        let blocked = sys::mask_signals(libc::SIG_SETMASK, !0);
+        // SAFETY: this thread is suspended until the child has called `execve` or exited, so the child has
+        // `stack` and `exec` to itself. No handler can run in it, and it only makes system calls.
+        let pid = Errno::result(unsafe {
+            libc::clone(
+                become_executor,
+                stack.as_mut_ptr_range().end.cast(),
+                flags,
+                (&raw mut exec).cast(),
+                &raw mut pidfd,
+            )
+        });
+        sys::mask_signals(libc::SIG_SETMASK, blocked);
+
+        let pid = Pid::from_raw(pid?);
+        // SAFETY: `clone` succeeded, so it stored a new descriptor.
+        let child = Self { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) } };
+        match exec.failure {
+            None => Ok(child),
+            Some(cause) => {
+                _ = child.wait();
+                Err(cause.into())
+            }
+        }
+    }
+
+    pub(super) fn signal(&self, signal: i32) -> Result<()> {
+        // SAFETY: with no `siginfo_t`, the call reads no memory.
+        let outcome = unsafe { libc::syscall(libc::SYS_pidfd_send_signal, self.pidfd.as_raw_fd(), signal, 0usize, 0) };
+        match Errno::result(outcome) {
+            Ok(_) | Err(Errno::ESRCH) => Ok(()),
+            Err(cause) => Err(Error::system("signal the executor")(cause)),
+        }
+    }
+
+    pub(super) fn wait(&self) -> Result<ExitStatus> {
+        let (code, status) = self.wait_for(libc::WEXITED).map_err(Error::system("learn how the executor ended"))?;
+        Ok(if code == libc::CLD_EXITED { ExitStatus::Exited(status as u8) } else { ExitStatus::Signalled(status) })
+    }
+
+    /// The signal that has stopped the child since this was last asked, if any.
+    pub(super) fn new_stop(&self) -> Option<i32> {
+        let (code, signal) = self.wait_for(libc::WSTOPPED | libc::WNOHANG).ok()?;
+        (code == libc::CLD_STOPPED).then_some(signal)
+    }
+
+    /// nix's `waitid` cannot report a real-time signal.
+    fn wait_for(&self, options: c_int) -> nix::Result<(c_int, c_int)> {
+        loop {
+            // SAFETY: zero is a valid `siginfo_t`, and `waitid` either leaves it so or sets its status.
+            let outcome = unsafe {
+                let mut info: libc::siginfo_t = mem::zeroed();
+                Errno::result(libc::waitid(libc::P_PIDFD, self.pidfd.as_raw_fd() as u32, &mut info, options))
+                    .map(|_| (info.si_code, info.si_status()))
+            };
+            if outcome != Err(Errno::EINTR) {
+                return outcome;
+            }
+        }
+    }
+}
+
+/// It becomes readable when the child ends.
+impl AsFd for Child {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.pidfd.as_fd()
+    }
+}
+
+extern "C" fn become_executor(exec: *mut c_void) -> c_int {
+    // SAFETY: the suspended parent thread lent this `Exec`, whose strings and list are terminated. The
+    // descriptors and signal dispositions that change are the child's own copies.
+    unsafe {
+        let exec = &mut *exec.cast::<Exec>();
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
+        if Pid::parent() != exec.parent {
+            return 1;
+        }
+        if !exec.inherited.ignores_sigpipe {
+            libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        }
+        for (stream, was_closed) in (0..).zip(exec.inherited.closed_streams) {
+            if was_closed && stream != exec.socket {
+                libc::close(stream);
+            }
+        }
+        libc::fcntl(exec.socket, libc::F_SETFD, 0);
+        libc::execve(exec.path.as_ptr(), exec.argv.as_ptr(), environ);
+        exec.failure = Some(Errno::last());
+    }
+    127
+}
+
+/// Has the kernel set `FUTEX_OWNER_DIED` in `word` when the calling thread ends, even by `SIGKILL`.
+///
+/// A robust `pthread_mutex_t` would do the same, but keeps pointers beside the word, where the executor
+/// could change them.
+///
+/// # Safety
+/// The word must stay mapped until the thread has ended, and the thread must use no robust mutex.
+pub(super) unsafe fn mark_at_thread_exit(word: &AtomicU32) {
+    thread_local! {
+        /// The kernel's `robust_list_head`: an empty list, an offset, and one pending entry.
+        static HEAD: std::cell::Cell<[usize; 3]> = const { std::cell::Cell::new([0; 3]) };
+    }
+    word.store(nix::unistd::gettid().as_raw() as u32, SeqCst);
+    HEAD.with(|head| {
+        head.set([head.as_ptr() as usize, 0, word.as_ptr() as usize]);
+        // SAFETY: the head lasts as long as the thread, and the caller vouches for the word.
+        unsafe { sys::syscall(libc::SYS_set_robust_list, [head.as_ptr() as usize, size_of_val(head), 0, 0]) };
+    });
+}

@@ -1,0 +1,209 @@
+//! The supervisor of an executor on this machine.
+//!
+//! Writes and events go straight through shared memory on the caller's thread. One thread of its own
+//! starts the executor and waits for its end: the kernel kills the executor when that thread goes.
+
+use std::io::{BufReader, IoSlice};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use farjit_protocol::{
+    Ending, Error, Event, Handshake, RemoteAddr, Reply, Request, Result, Supervisor, Writes, read_frame, read_greeting,
+    write_frame,
+};
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use nix::unistd::Pid;
+
+use super::child::{self, Child};
+use super::memory::SharedMemory;
+use super::relay::Relay;
+use super::{Launch, WaitPolicy, lock};
+use crate::mailbox::Inbox;
+use crate::startup;
+
+pub struct LocalSupervisor {
+    state: Arc<State>,
+    monitor: Option<JoinHandle<()>>,
+    writer: Mutex<UnixStream>,
+    reader: Mutex<BufReader<UnixStream>>,
+    handshake: OnceLock<Result<Handshake>>,
+    controller_spin: Duration,
+}
+
+/// What the monitor thread shares with the callers.
+struct State {
+    /// Made while the executor starts.
+    memory: OnceLock<Result<SharedMemory>>,
+    inbox: Inbox,
+    relay: Option<Relay>,
+    child: OnceLock<Result<Child>>,
+    ending: OnceLock<Result<Ending>>,
+    dropped: OnceLock<()>,
+}
+
+impl LocalSupervisor {
+    /// Starts an executor without waiting for it. If it cannot be started, the handshake says why.
+    pub fn spawn(launch: Launch) -> Result<Self> {
+        let (socket, executor_socket) =
+            UnixStream::pair().map_err(Error::system("create a socket for the executor"))?;
+        let reader = socket.try_clone().map_err(Error::system("create a socket for the executor"))?;
+        let policy = launch.wait;
+        let state = Arc::new(State {
+            memory: OnceLock::new(),
+            inbox: Inbox::default(),
+            relay: launch.relay_signals.then(Relay::default),
+            child: OnceLock::new(),
+            ending: OnceLock::new(),
+            dropped: OnceLock::new(),
+        });
+        let shared = Arc::clone(&state);
+        let monitor = thread::Builder::new()
+            .spawn(move || shared.monitor(&launch, executor_socket))
+            .map_err(Error::system("start the supervisor's thread"))?;
+        let policy = if has_several_cpus() {
+            policy
+        } else {
+            WaitPolicy { program_spin: Duration::ZERO, controller_spin: Duration::ZERO }
+        };
+        _ = state.memory.set(share_memory(&socket, policy));
+        let supervisor = Self {
+            state,
+            monitor: Some(monitor),
+            writer: Mutex::new(socket),
+            reader: Mutex::new(BufReader::new(reader)),
+            handshake: OnceLock::new(),
+            controller_spin: policy.controller_spin,
+        };
+        supervisor.state.memory()?;
+        Ok(supervisor)
+    }
+
+    /// An executor that drops its socket during set-up is dying or of no use, and its end is the real news.
+    fn explain(&self, error: Error) -> Error {
+        if error != Error::Disconnected {
+            return error;
+        }
+        self.signal(libc::SIGKILL)
+            .and_then(|()| self.wait())
+            .map_or_else(|error| error, |ending| Error::Ended(ending.status))
+    }
+
+    fn base(&self) -> Result<RemoteAddr> {
+        Ok(self.handshake()?.arenas.code.start)
+    }
+}
+
+fn has_several_cpus() -> bool {
+    sched_getaffinity(Pid::from_raw(0))
+        .map_or(true, |cpus| (0..CpuSet::count()).filter(|&cpu| cpus.is_set(cpu) == Ok(true)).nth(1).is_some())
+}
+
+/// Sends the executor its files, and the signals that it is to leave blocked.
+fn share_memory(socket: &UnixStream, policy: WaitPolicy) -> Result<SharedMemory> {
+    let (memory, files) = SharedMemory::create()?;
+    memory.mailbox().program_spin_nanos.store(policy.program_spin.as_nanos().try_into().unwrap_or(u32::MAX), Relaxed);
+    let blocked_signals = startup::inherited().blocked_signals.to_ne_bytes();
+    let rights = [ControlMessage::ScmRights(&files.each_ref().map(AsRawFd::as_raw_fd))];
+    match sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(&blocked_signals)], &rights, MsgFlags::MSG_NOSIGNAL, None) {
+        // The handshake explains an executor that has already gone.
+        Ok(_) | Err(nix::Error::EPIPE) => Ok(memory),
+        Err(cause) => Err(Error::system("send the executor its memory")(cause)),
+    }
+}
+
+fn settled<T>(cell: &OnceLock<Result<T>>) -> Result<&T> {
+    cell.wait().as_ref().map_err(Error::clone)
+}
+
+impl State {
+    fn memory(&self) -> Result<&SharedMemory> {
+        settled(&self.memory)
+    }
+
+    fn monitor(&self, launch: &Launch, socket: UnixStream) {
+        _ = self.child.set(Child::spawn(launch, socket.as_fd()));
+        drop(socket);
+        let memory = self.memory().ok();
+        if let Some(memory) = memory {
+            // SAFETY: the supervisor joins this thread before it lets go of the memory.
+            unsafe { child::mark_at_thread_exit(&memory.mailbox().owner) };
+        }
+        let status = settled(&self.child).and_then(|child| match &self.relay {
+            Some(relay) => relay.run(child),
+            None => child.wait(),
+        });
+        _ = self
+            .ending
+            .set(status.map(|status| Ending { status, has_descendants: memory.is_some_and(SharedMemory::is_in_use) }));
+        if let Some(memory) = memory {
+            self.inbox.close(memory.mailbox());
+        }
+        // Descendants take this thread's end to mean that no more code will come.
+        self.dropped.wait();
+    }
+}
+
+impl Supervisor for LocalSupervisor {
+    fn handshake(&self) -> Result<&Handshake> {
+        let read = || {
+            let reader = &mut *lock(&self.reader);
+            read_greeting(reader).and_then(|()| read_frame(reader)?).map_err(|error| self.explain(error))
+        };
+        self.handshake.get_or_init(read).as_ref().map_err(Error::clone)
+    }
+
+    fn send(&self, requests: Vec<Request>) -> Result<()> {
+        if let Some(relay) = &self.state.relay {
+            requests.iter().try_for_each(|request| relay.observe(request))?;
+        }
+        write_frame(&mut *lock(&self.writer), &requests).map_err(|error| self.explain(error))
+    }
+
+    fn receive(&self) -> Result<Vec<Reply>> {
+        self.handshake()?;
+        read_frame(&mut *lock(&self.reader)).map_err(|error| self.explain(error))?
+    }
+
+    fn write(&self, writes: &Writes) -> Result<()> {
+        self.state.memory()?.write(self.base()?, writes)
+    }
+
+    fn read_counters(&self, at: RemoteAddr, into: &mut [u8]) -> Result<()> {
+        self.state.memory()?.read_counters(self.base()?, at, into)
+    }
+
+    fn try_next(&self) -> Option<Event> {
+        self.state.inbox.try_next(self.state.memory().ok()?.mailbox())
+    }
+
+    fn next(&self) -> Option<Event> {
+        self.state.inbox.next(self.state.memory().ok()?.mailbox(), self.controller_spin)
+    }
+
+    fn wake(&self) {
+        if let Ok(memory) = self.state.memory() {
+            self.state.inbox.wake(memory.mailbox());
+        }
+    }
+
+    fn signal(&self, signal: i32) -> Result<()> {
+        settled(&self.state.child)?.signal(signal)
+    }
+
+    fn wait(&self) -> Result<Ending> {
+        settled(&self.state.ending).copied()
+    }
+}
+
+impl Drop for LocalSupervisor {
+    fn drop(&mut self) {
+        _ = self.signal(libc::SIGKILL);
+        _ = self.state.dropped.set(());
+        _ = self.monitor.take().map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,113 @@
+//! The supervisor's view of the memory that it shares with an executor.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::ptr;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+
+use farjit_protocol::{Error, RemoteAddr, Result, Store, Writes};
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::layout::{self, Part};
+use crate::mailbox::Mailbox;
+
+pub(super) struct SharedMemory {
+    sealed: MmapRaw,
+    shared: MmapRaw,
+    shared_file: File,
+}
+
+impl SharedMemory {
+    /// Also returns the files for the executor to map.
+    pub(super) fn create() -> Result<(Self, [File; 2])> {
+        let create = || {
+            let (sealed, sealed_file) =
+                map_new_file("farjit-code", layout::SEALED_FILE, SealFlag::F_SEAL_FUTURE_WRITE)?;
+            let (shared, shared_file) = map_new_file("farjit-mailbox", layout::SHARED_FILE, SealFlag::empty())?;
+            // A lock lasts while any mapping of its open file does, so the executor gets one of its own.
+            let locked =
+                File::options().read(true).write(true).open(format!("/proc/self/fd/{}", shared_file.as_raw_fd()))?;
+            locked.lock_shared()?;
+            std::io::Result::Ok((Self { sealed, shared, shared_file }, [sealed_file, locked]))
+        };
+        create().map_err(Error::system("create the memory shared with the executor"))
+    }
+
+    /// Whether the executor, or any process forked from it, still has the memory mapped.
+    pub(super) fn is_in_use(&self) -> bool {
+        self.shared_file.try_lock().is_err()
+    }
+
+    pub(super) fn mailbox(&self) -> &Mailbox {
+        // SAFETY: the mailbox fits in its page-aligned part of a file that cannot shrink, and is made of
+        // atomics, for which any bytes will do.
+        unsafe { &*self.shared.as_ptr().add(layout::MAILBOX.start - layout::SHARED_FILE.start).cast() }
+    }
+
+    /// `base` is where the executor says that its span starts.
+    pub(super) fn write(&self, base: RemoteAddr, writes: &Writes) -> Result<()> {
+        for (at, bytes) in writes.spans() {
+            let destination = self.locate(base, at, bytes.len(), 1)?;
+            // SAFETY: the range lies inside a mapping to which no reference but the mailbox's is ever made.
+            unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), destination, bytes.len()) };
+        }
+        for &store in writes.stores() {
+            // SAFETY: as above, and the word is aligned.
+            unsafe {
+                match store {
+                    Store::U32(at, value) => {
+                        AtomicU32::from_ptr(self.locate(base, at, 4, 4)?.cast()).store(value, Release)
+                    }
+                    Store::U64(at, value) => {
+                        AtomicU64::from_ptr(self.locate(base, at, 8, 8)?.cast()).store(value, Release)
+                    }
+                }
+            }
+        }
+        self.mailbox().announce_answers(writes.answered_groups());
+        Ok(())
+    }
+
+    pub(super) fn read_counters(&self, base: RemoteAddr, at: RemoteAddr, into: &mut [u8]) -> Result<()> {
+        let size = into.len() as u64;
+        layout::region(base, layout::COUNTERS).offset_of(at, size).ok_or(Error::BadAddress { at, size })?;
+        let source = self.locate(base, at, into.len(), 1)?;
+        for (index, byte) in into.iter_mut().enumerate() {
+            // SAFETY: the byte lies inside the mapping; the load is atomic because the executor may be writing.
+            *byte = unsafe { AtomicU8::from_ptr(source.add(index)) }.load(Relaxed);
+        }
+        Ok(())
+    }
+
+    fn locate(&self, base: RemoteAddr, at: RemoteAddr, size: usize, align: usize) -> Result<*mut u8> {
+        let size = size as u64;
+        [
+            (layout::SEALED_FILE, &self.sealed, layout::SEALED_FILE.start),
+            (layout::COUNTERS, &self.shared, layout::SHARED_FILE.start),
+            (layout::ENTERED, &self.shared, layout::SHARED_FILE.start),
+        ]
+        .into_iter()
+        .find_map(|(part, mapping, file_start)| {
+            let offset = part.start - file_start + layout::region(base, part).offset_of(at, size)? as usize;
+            offset.is_multiple_of(align).then(|| mapping.as_mut_ptr().wrapping_add(offset))
+        })
+        .ok_or(Error::BadAddress { at, size })
+    }
+}
+
+fn map_new_file(name: &str, part: Part, seals: SealFlag) -> std::io::Result<(MmapRaw, File)> {
+    let file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
+    file.set_len(part.len() as u64)?;
+    let mapping = MmapOptions::new().len(part.len()).map_raw(&file)?;
+    // A fork of this process must not be able to write the executor's code.
+    mapping.advise(Advice::DontFork)?;
+    mapping.advise(Advice::DontDump)?;
+    fcntl(
+        &file,
+        FcntlArg::F_ADD_SEALS(seals | SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL),
+    )?;
+    Ok((mapping, file))
+}

@@ -1,0 +1,52 @@
+//! Supervisors: the local one, which owns an executor, and the two ends of a socket that leads to one.
+
+mod child;
+mod local;
+mod memory;
+mod relay;
+mod socket;
+mod witness;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub use local::LocalSupervisor;
+pub use relay::exit_as;
+pub use socket::{SocketSupervisor, serve};
+
+/// How to start an executor. It inherits this process's environment and inheritable descriptors, and the
+/// signal state that this process started with.
+#[derive(Clone, Debug, Default)]
+pub struct Launch {
+    /// The program's whole `argv`, starting with its name.
+    pub args: Vec<OsString>,
+    /// A program that links this crate. The default is the running one.
+    pub executable: Option<PathBuf>,
+    /// Makes this process stand in for the program: it passes on the signals that it is sent, stops when
+    /// the program is stopped from the terminal, and dies with an executor that is killed during set-up.
+    /// This takes over the process's signal handlers, so it suits a command with one executor.
+    pub relay_signals: bool,
+    pub wait: WaitPolicy,
+}
+
+/// How long each side polls before it sleeps. Neither does when only one CPU is allowed.
+#[derive(Clone, Copy, Debug)]
+pub struct WaitPolicy {
+    /// For each program thread that waits for code.
+    pub program_spin: Duration,
+    /// For one controller thread at a time.
+    pub controller_spin: Duration,
+}
+
+impl Default for WaitPolicy {
+    fn default() -> Self {
+        Self { program_spin: Duration::from_micros(100), controller_spin: Duration::from_micros(50) }
+    }
+}
+
+/// Nothing that these locks guard is left half changed by a panic.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,178 @@
+//! Lets a command stand in for its program: signals go in, and the program's end comes out.
+
+use std::ffi::{c_int, c_void};
+use std::io::{self, PipeReader, Read};
+use std::os::fd::{AsFd, IntoRawFd};
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::{mem, process, ptr};
+
+use farjit_protocol::{Error, ExitStatus, Request, Result};
+use libc::{SIGCHLD, SIGINT, SIGKILL, SIGQUIT, SIGTSTP, SIGWINCH};
+use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::unistd::{getpgid, getpgrp, pipe2};
+
+use super::child::Child;
+use super::lock;
+use super::witness::Witness;
+use crate::sys;
+
+/// Signals that cannot be caught, or that report on this process's own doings.
+const NOT_RELAYED: [c_int; 11] = [
+    SIGKILL,
+    libc::SIGSTOP,
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGILL,
+    libc::SIGFPE,
+    libc::SIGTRAP,
+    libc::SIGSYS,
+    libc::SIGPIPE,
+    libc::SIGTTIN,
+    libc::SIGTTOU,
+];
+
+/// A program that calls none of these cannot tell one delivery of a signal from two.
+const SIGNAL_FUNCTIONS: [&str; 14] = [
+    "signal",
+    "__sysv_signal",
+    "sysv_signal",
+    "bsd_signal",
+    "sigset",
+    "sigaction",
+    "sigwait",
+    "sigtimedwait",
+    "signalfd",
+    "syscall",
+    "dlopen",
+    "execl",
+    "execv",
+    "fexecve",
+];
+
+/// Where the handler writes each signal's number, and whether the kernel sent it.
+static CAUGHT: AtomicI32 = AtomicI32::new(-1);
+
+#[derive(Default)]
+pub(super) struct Relay {
+    started: AtomicBool,
+    witness: Mutex<Option<Witness>>,
+}
+
+impl Relay {
+    /// Follows set-up, so that only programs which may catch signals pay for a witness.
+    pub(super) fn observe(&self, request: &Request) -> Result<()> {
+        let may_catch_signals = match request {
+            Request::LoadLibrary(_) => true,
+            Request::LookUp(names) => names
+                .iter()
+                .any(|name| SIGNAL_FUNCTIONS.iter().any(|prefix| name.to_bytes().starts_with(prefix.as_bytes()))),
+            _ => false,
+        };
+        self.started.fetch_or(matches!(request, Request::Start(_)), SeqCst);
+        let mut witness = lock(&self.witness);
+        if may_catch_signals && witness.is_none() {
+            *witness = Some(Witness::spawn().map_err(Error::system("start relaying signals"))?);
+        }
+        Ok(())
+    }
+
+    /// Relays signals until the child ends.
+    pub(super) fn run(&self, child: &Child) -> Result<ExitStatus> {
+        let relayed = catch_signals().and_then(|caught| self.relay(&caught, child));
+        if relayed.is_err() {
+            child.signal(SIGKILL)?;
+        }
+        let status = child.wait()?;
+        lock(&self.witness).take();
+        relayed.map_err(Error::system("relay signals"))?;
+        // The other threads may be busy reading input, and would not notice. `SIGKILL` is also how
+        // the supervisor itself abandons set-up, after which the command has an error to report.
+        if matches!(status, ExitStatus::Signalled(signal) if !NOT_RELAYED.contains(&signal))
+            && !self.started.load(SeqCst)
+        {
+            exit_as(status);
+        }
+        Ok(status)
+    }
+
+    fn relay(&self, mut caught: &PipeReader, child: &Child) -> io::Result<()> {
+        loop {
+            let mut sources = [child.as_fd(), caught.as_fd()].map(|source| PollFd::new(source, PollFlags::POLLIN));
+            match poll(&mut sources, PollTimeout::NONE) {
+                Err(nix::Error::EINTR) => continue,
+                outcome => outcome?,
+            };
+            if sources[0].any() == Some(true) {
+                return Ok(());
+            }
+            let mut record = [0; 2];
+            caught.read_exact(&mut record)?;
+            let (signal, from_kernel) = (c_int::from(record[0]), record[1] != 0);
+            if signal == SIGCHLD {
+                if child.new_stop() == Some(SIGTSTP) {
+                    take_default_action(SIGTSTP);
+                    catch(SIGTSTP);
+                }
+            } else if !(self.went_to_group(signal, from_kernel) && getpgid(Some(child.pid)) == Ok(getpgrp())) {
+                // Natively, too, a sender without the right to signal the program has no effect.
+                _ = child.signal(signal);
+            }
+        }
+    }
+
+    fn went_to_group(&self, signal: c_int, from_kernel: bool) -> bool {
+        let from_terminal = from_kernel && [SIGINT, SIGQUIT, SIGTSTP, SIGWINCH].contains(&signal);
+        lock(&self.witness).as_ref().is_some_and(|witness| witness.take(signal)) || from_terminal
+    }
+}
+
+fn catch_signals() -> io::Result<PipeReader> {
+    let (reader, writer) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
+    CAUGHT.store(writer.into_raw_fd(), SeqCst);
+    (1..32).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()).filter(|signal| !NOT_RELAYED.contains(signal)).for_each(catch);
+    // The program may unblock what the command started with blocked.
+    sys::mask_signals(libc::SIG_SETMASK, 0);
+    Ok(reader.into())
+}
+
+fn catch(signal: c_int) {
+    extern "C" fn handler(signal: c_int, info: &libc::siginfo_t, _context: *mut c_void) {
+        let record = [signal as u8, u8::from(info.si_code == libc::SI_KERNEL)];
+        // SAFETY: the record outlives the call, and the pipe's writing end is never closed.
+        unsafe {
+            sys::syscall(libc::SYS_write, [CAUGHT.load(SeqCst) as usize, record.as_ptr() as usize, record.len(), 0])
+        };
+    }
+    // SAFETY: zero is a valid `sigaction`, and the handler makes one system call and keeps `errno`.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        action.sa_sigaction = handler as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+        libc::sigaction(signal, &action, ptr::null_mut());
+    }
+}
+
+fn take_default_action(signal: c_int) {
+    // SAFETY: no handler is involved.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        sys::mask_signals(libc::SIG_SETMASK, 0);
+        libc::raise(signal);
+    }
+}
+
+/// Ends this process as the program ended, with its status or by its signal. It leaves no core dump of its own.
+pub fn exit_as(status: ExitStatus) -> ! {
+    match status {
+        ExitStatus::Exited(status) => process::exit(status.into()),
+        ExitStatus::Signalled(signal) => {
+            _ = nix::sys::prctl::set_dumpable(false);
+            take_default_action(signal);
+            // The first process of a container is immune to its own signals.
+            process::exit(signal.saturating_add(128))
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! System calls that leave `errno` alone and are not cancellation points, so that the program cannot
+//! tell that they were made.
+
+use std::arch::asm;
+use std::ptr;
+use std::sync::atomic::AtomicU32;
+use std::time::{Duration, Instant};
+
+/// Returns the kernel's result, which is a negated error number on failure.
+///
+/// # Safety
+/// The arguments must be right for the call, and what it does must not break Rust's rules.
+pub(crate) unsafe fn syscall(number: libc::c_long, [a, b, c, d]: [usize; 4]) -> isize {
+    let result;
+    // SAFETY: these are the registers that the kernel reads and clobbers; the caller vouches for the rest.
+    unsafe {
+        asm!("syscall", inlateout("rax") number as isize => result, in("rdi") a, in("rsi") b, in("rdx") c,
+            in("r10") d, lateout("rcx") _, lateout("r11") _, options(nostack));
+    }
+    result
+}
+
+/// Sleeps while `word` holds `expected`. It may return early.
+pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
+    let timeout =
+        timeout.map(|time| libc::timespec { tv_sec: time.as_secs() as i64, tv_nsec: time.subsec_nanos().into() });
+    let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
+    // SAFETY: the kernel only reads the word and the timeout, which both outlive the call.
+    unsafe {
+        syscall(
+            libc::SYS_futex,
+            [word.as_ptr() as usize, libc::FUTEX_WAIT as usize, expected as usize, timeout as usize],
+        )
+    };
+}
+
+pub(crate) fn futex_wake(word: &AtomicU32, threads: i32) {
+    // SAFETY: waking touches no memory; the address only names the queue.
+    unsafe { syscall(libc::SYS_futex, [word.as_ptr() as usize, libc::FUTEX_WAKE as usize, threads as usize, 0]) };
+}
+
+/// Polls until `done`, for no longer than about `limit`.
+pub(crate) fn spin(limit: Duration, done: impl Fn() -> bool) {
+    let start = Instant::now();
+    while start.elapsed() < limit {
+        for _ in 0..16 {
+            if done() {
+                return;
+            }
+            std::hint::spin_loop();
+        }
+    }
+}
+
+/// A set of signals as the kernel holds it: bit `n - 1` is signal `n`.
+pub(crate) type SignalSet = u64;
+
+/// Changes the calling thread's blocked signals as `how` says, and returns the earlier set.
+pub(crate) fn mask_signals(how: libc::c_int, set: SignalSet) -> SignalSet {
+    let mut earlier: SignalSet = 0;
+    // SAFETY: both pointers are to live sets of the size given.
+    unsafe {
+        syscall(
+            libc::SYS_rt_sigprocmask,
+            [how as usize, &raw const set as usize, &raw mut earlier as usize, size_of::<SignalSet>()],
+        )
+    };
+    earlier
+}
