@@ -14,3 +14,8 @@ pub const TYPE_BYTES: u64 = 1 << 61;
 pub const INITIALIZER_BYTES: u64 = 1 << 31;
 /// The size of a function's fixed allocas together.
 pub const FRAME_BYTES: u64 = 1 << 31;
+/// The length of a decimal integer in IR text, whose conversion takes quadratic time.
+pub const DECIMAL_DIGITS: usize = 100_000;
+/// How many bytes the constants of one definition may take beyond eight times its text. A few characters can
+/// spell a megabyte, as `i8388608 1` does.
+pub const SPARE_CONSTANT_BYTES: u64 = 64 << 20;

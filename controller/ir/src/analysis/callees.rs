@@ -1,18 +1,25 @@
 //! Which functions a body is likely to call: the default guide for compiling ahead.
 
-use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{Block, Body, Call, Cfg, FunctionFlags, GlobalId, Inst, Module, Op};
 
 /// How much likelier than its rivals an edge is taken for going further than they do.
 const LONGER_PATH_WEIGHT: f32 = 2.0;
+/// How many chances are told apart.
+const CHANCE_STEPS: f32 = 4096.0;
 
 /// The functions that `body` calls directly, each with the estimated chance that one run of it does so. The
 /// likeliest come first, and equals in the order of their calls. Intrinsics are left out, and so are calls on cold
 /// paths: those that handle an exception or can only end in an error.
 pub fn likely_callees(module: &Module, body: &Body, cfg: &Cfg) -> Vec<(GlobalId, f32)> {
-    let mut callees = Vec::<(GlobalId, f32)>::new();
-    let mut places = FxHashMap::default();
+    if body.calls.is_empty() {
+        return Vec::new();
+    }
+    let mut callees = Vec::<(GlobalId, f32)>::with_capacity(body.calls.len());
+    let mut places = FxHashMap::with_capacity_and_hasher(body.calls.len(), FxBuildHasher);
     let estimates = estimate(module, body, cfg);
     for &block in cfg.postorder().iter().rev() {
         let chance = estimates[block.index()].chance;
@@ -31,7 +38,7 @@ pub fn likely_callees(module: &Module, body: &Body, cfg: &Cfg) -> Vec<(GlobalId,
         }
     }
     // Sums of shares that should make a whole differ in their last bits, which must not upset the order of calls.
-    callees.sort_by_key(|&(_, chance)| (chance.log2() * -16.0).round() as i32);
+    callees.sort_by_key(|&(_, chance)| Reverse((chance * CHANCE_STEPS + 0.5) as u32));
     callees
 }
 

@@ -114,7 +114,7 @@ impl<'a> Names<'a> {
     fn write_type(&self, f: &mut fmt::Formatter<'_>, ty: Type) -> fmt::Result {
         match *self.module.types.kind(ty) {
             TypeKind::Array { element, len } => write!(f, "[{len} x {}]", self.ty(element)),
-            TypeKind::Struct { ref fields, packed } => {
+            TypeKind::Struct { ref fields, packed } if !fields.is_empty() => {
                 let fields = commas(fields.iter().map(|&field| self.ty(field)));
                 write!(f, "{}{{ {fields} }}{}", when(packed, "<"), when(packed, ">"))
             }

@@ -4,10 +4,8 @@ use smallvec::{SmallVec, smallvec};
 
 use super::lexer::hex_digit;
 use super::parser::Parser;
+use crate::limits::DECIMAL_DIGITS;
 use crate::{Error, FloatKind, Result, Type, TypeKind};
-
-/// The length of a decimal integer, whose conversion takes quadratic time.
-const MOST_DECIMAL_DIGITS: usize = 100_000;
 
 /// A number in 64-bit pieces, from the least significant.
 type Limbs = SmallVec<[u64; 2]>;
@@ -75,8 +73,8 @@ impl Parser<'_> {
     fn any_number(&mut self, ty: Type, kind: NumberKind) -> Result<Limbs> {
         let numeral = self.numeral();
         let (limbs, hint) = match kind {
-            NumberKind::Int(_) if numeral.len() > MOST_DECIMAL_DIGITS && !matches!(numeral[0], b'u' | b's') => {
-                let message = format!("an integer has more than {MOST_DECIMAL_DIGITS} digits; write it as `u0x...`");
+            NumberKind::Int(_) if numeral.len() > DECIMAL_DIGITS && !matches!(numeral[0], b'u' | b's') => {
+                let message = format!("an integer has more than {DECIMAL_DIGITS} digits; write it as `u0x...`");
                 return Err(self.locate(self.pos, Error::limit(message)));
             }
             NumberKind::Int(bits) => (integer(numeral, bits), integer_hint as fn(&[u8], Type) -> String),

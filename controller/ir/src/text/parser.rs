@@ -9,10 +9,6 @@ use super::locals::Locals;
 use super::names::{Name, NameMap, NumberMap};
 use crate::{Call, Error, GlobalId, Inst, Result, Type, Types, Value, Values, limits};
 
-/// How many bytes the constants of one definition may take beyond a multiple of its text. A few characters can
-/// spell a megabyte, as `i8388608 1` does.
-const SPARE_CONSTANT_BYTES: u64 = 64 << 20;
-
 /// What a module's names stand for.
 #[derive(Clone)]
 pub(super) struct Symbols {
@@ -109,7 +105,7 @@ impl<'a> Parser<'a> {
             block_addresses: Vec::new(),
             operands: Vec::new(),
             depth: 0,
-            constant_bytes_left: (SPARE_CONSTANT_BYTES + 8 * bytes as u64).min(limits::INITIALIZER_BYTES),
+            constant_bytes_left: (limits::SPARE_CONSTANT_BYTES + 8 * bytes as u64).min(limits::INITIALIZER_BYTES),
         }
     }
 

@@ -4,12 +4,16 @@ use super::{Scope, is_pointer};
 use crate::{Block, Body, Error, GlobalId, GlobalKind, Result, Type, TypeKind, Value, ValueDef, ValueKind};
 
 impl Scope<'_> {
-    /// An error comes with the constant at fault.
-    pub(super) fn check_constants(&self, body: Option<&Body>) -> std::result::Result<(), (Value, Error)> {
+    /// Also visits the constants that are only for calls. An error comes with the constant at fault.
+    #[inline]
+    pub(super) fn check_constants(&self, body: Option<&Body>, mut only_for_calls: impl FnMut(Value)) -> std::result::Result<(), (Value, Error)> {
         for (index, def) in self.values.defs.iter().enumerate() {
             if def.kind.is_constant() {
                 let value = Value::new(index);
                 self.check_constant(value, def, body).map_err(|error| (value, error))?;
+                if self.is_only_for_calls(value) {
+                    only_for_calls(value);
+                }
             }
         }
         Ok(())
@@ -42,6 +46,9 @@ impl Scope<'_> {
             }
         };
         require!(fits, "a constant does not fit its type `{}`", self.show(ty));
+        if let ValueKind::Bits(_) | ValueKind::Global(_) = kind {
+            return Ok(());
+        }
         let mut parts_are_plain = true;
         self.values.for_each_part(value, |part| {
             parts_are_plain &= part < value && self.values[part].kind.is_constant() && !self.is_only_for_calls(part);

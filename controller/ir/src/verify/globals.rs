@@ -25,7 +25,7 @@ pub(crate) fn initializer(module: &Module, global: GlobalId, initializer: &Initi
 
 fn check_values<'a>(module: &'a Module, Initializer { values, root }: &'a Initializer) -> Result<Scope<'a>> {
     let scope = Scope::new(module, values);
-    scope.check_constants(None).map_err(|(_, error)| error)?;
+    scope.check_constants(None, |_| {}).map_err(|(_, error)| error)?;
     let is_plain = values[*root].kind.is_constant() && !scope.is_only_for_calls(*root);
     require!(is_plain, "it must be given a constant, and no intrinsic or inline assembly");
     Ok(scope)

@@ -113,11 +113,11 @@ pub(crate) fn body(module: &Module, body: &Body, cfg: &Cfg) -> Result<()> {
     let scope = Scope::new(module, &body.values);
     require!(!body.blocks.is_empty(), "the body has no blocks");
     let returns = scope.check_definition(body)?;
+    let mut uses = uses::Uses::new(scope, body, cfg);
     scope
-        .check_constants(Some(body))
+        .check_constants(Some(body), |value| uses.confine_to_calls(value))
         .map_err(|(value, error)| error.at(constants::first_use(body, value).and_then(|at| module.position(at))))?;
 
-    let mut uses = uses::Uses::new(scope, body, cfg);
     let mut flow = flow::Flow::new(scope, body, cfg, returns);
     let at = |inst: &Inst, error: Error| error.at(module.position(inst.offset));
     let unreachable = (0..body.blocks.len()).map(Block::new).filter(|&block| !cfg.is_reachable(block));

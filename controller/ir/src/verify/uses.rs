@@ -20,12 +20,15 @@ pub(super) struct Uses<'a> {
 
 impl<'a> Uses<'a> {
     pub fn new(scope: Scope<'a>, body: &'a Body, cfg: &'a Cfg) -> Self {
-        let homes = body.values.defs.iter().enumerate().map(|(index, def)| match def.kind {
+        let homes = body.values.defs.iter().map(|def| match def.kind {
             ValueKind::Result => NOWHERE,
-            _ if scope.is_only_for_calls(Value::new(index)) => ONLY_IN_CALLS,
             _ => EVERYWHERE,
         });
         Self { scope, body, cfg, homes: homes.collect(), has_phis: false }
+    }
+
+    pub fn confine_to_calls(&mut self, value: Value) {
+        self.homes[value.index()] = ONLY_IN_CALLS;
     }
 
     #[inline]

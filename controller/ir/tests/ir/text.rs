@@ -5,35 +5,12 @@
 //! `; error: LINE:COLUMN: MESSAGE`, and LLVM must reject those that are called malformed too.
 
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
 use std::{env, fs, thread};
 
 use farjit_ir::{Error, ErrorKind, GlobalId, GlobalKind, Module, Result, ValueKind, limits, print};
 
-fn files(folder: &str) -> Vec<(PathBuf, String)> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/text").join(folder);
-    let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
-    paths.sort();
-    assert!(!paths.is_empty());
-    paths.into_iter().map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
-}
-
-fn read(text: impl AsRef<[u8]>) -> Result<Module> {
-    Module::read("test.ll", Arc::new(text.as_ref().to_vec()))
-}
-
-/// Decodes everything, and gives the first error.
-fn decode(text: impl AsRef<[u8]>) -> Result<Module> {
-    let module = read(text)?;
-    let results = module.global_ids().filter(|&id| module[id].defined).map(|id| match module[id].kind {
-        GlobalKind::Function { .. } => module.body(id).map(drop),
-        _ => module.initializer(id).map(drop),
-    });
-    results.collect::<Vec<_>>().into_iter().collect::<Result<()>>()?;
-    Ok(module)
-}
+use crate::support::{decode, files, read};
 
 fn printed(text: impl AsRef<[u8]>) -> String {
     read(text).and_then(|module| print::module(&module)).unwrap_or_else(|error| panic!("{error}"))
@@ -59,7 +36,7 @@ fn reprint(text: &str) -> std::result::Result<String, String> {
 
 #[test]
 fn accepted_files_show_what_they_expect() {
-    for (path, text) in files("accepted") {
+    for (path, text) in files("text/accepted") {
         let shown = printed(&text);
         for expected in text.lines().filter_map(|line| line.strip_prefix("; expect: ")) {
             assert!(shown.contains(expected), "{}: no `{expected}` in\n{shown}", path.display());
@@ -71,7 +48,7 @@ fn accepted_files_show_what_they_expect() {
 fn accepted_files_mean_what_llvm_takes_them_to() {
     // LLVM adds a triple, and gives intrinsics their attributes.
     let is_ours = |line: &&str| !(line.starts_with("target") || line.starts_with("declare") && line.contains("@llvm."));
-    for (path, text) in files("accepted") {
+    for (path, text) in files("text/accepted") {
         if path.file_name().unwrap().to_string_lossy().starts_with("old-") {
             continue;
         }
@@ -87,7 +64,7 @@ fn accepted_files_mean_what_llvm_takes_them_to() {
 
 #[test]
 fn line_endings_and_a_byte_order_mark_change_nothing() {
-    for (path, text) in files("accepted") {
+    for (path, text) in files("text/accepted") {
         for variant in [text.replace('\n', "\r\n"), text.replace('\n', "\r"), format!("\u{FEFF}{text}")] {
             assert_eq!(printed(variant), printed(&text), "{}", path.display());
         }
@@ -96,7 +73,7 @@ fn line_endings_and_a_byte_order_mark_change_nothing() {
 
 #[test]
 fn rejected_files_get_their_messages() {
-    for (path, text) in files("rejected") {
+    for (path, text) in files("text/rejected") {
         for case in text.split("; error: ").skip(1) {
             let (expected, source) = case.split_once('\n').unwrap();
             let error = error(source);
@@ -210,7 +187,7 @@ fn large_modules_are_read() {
 /// `FARJIT_MUTATIONS` asks for more rounds.
 #[test]
 fn mutated_text_never_panics() {
-    let seeds: Vec<Vec<u8>> = files("accepted").into_iter().map(|(_, text)| text.into_bytes()).collect();
+    let seeds: Vec<Vec<u8>> = files("text/accepted").into_iter().map(|(_, text)| text.into_bytes()).collect();
     let tokens: Vec<&[u8]> = seeds.iter().flat_map(|seed| seed.split(|byte| b" \n,()".contains(byte))).collect();
     let mut rng = fastrand::Rng::with_seed(1);
     let rounds = env::var("FARJIT_MUTATIONS").map_or(20_000, |rounds| rounds.parse().unwrap());

@@ -3,6 +3,8 @@
 //! Candidates go on the iterated dominance frontiers of a variable's writes. One becomes a phi only when its value is
 //! read, which prunes them without a liveness analysis, whose cost would be variables times blocks.
 
+use smallvec::SmallVec;
+
 use super::survey::Survey;
 use super::variables::{Variable, overlapping};
 use crate::{Arm, Block, Body, Cfg, Groups, Inst, Op, Value, ValueKind, Values, dominance_frontiers};
@@ -64,7 +66,8 @@ impl<'a> Phis<'a> {
         let frontiers = dominance_frontiers(body, cfg, self.allowance)?;
         // By block, the last variable to have a candidate there.
         let mut latest = vec![u32::MAX; body.blocks.len()];
-        let (mut pending, mut by_block) = (Vec::new(), Vec::new());
+        let (mut pending, mut by_block) = (SmallVec::<[Block; 32]>::new(), Vec::with_capacity(body.blocks.len()));
+        self.candidates.reserve(body.blocks.len());
         for variable in 0..self.variables.len() as u32 {
             pending.extend_from_slice(&writes[variable as usize]);
             while let Some(from) = pending.pop() {
@@ -80,6 +83,9 @@ impl<'a> Phis<'a> {
             }
         }
         self.by_block = Groups::new(body.blocks.len(), &by_block);
+        // A candidate is set and later undone, and so are the writes that lead to it.
+        self.history.reserve(4 * self.candidates.len());
+        self.wanted.reserve(self.candidates.len());
         Some(())
     }
 

@@ -18,19 +18,21 @@ pub(super) fn rewrite(
     variables: &[Variable],
     phis: Phis,
 ) {
+    let old = std::mem::take(&mut body.insts);
     let mut rewriter = Rewriter {
         module,
         survey,
         variables,
         phis,
         contents: vec![Content::Undefined; variables.len()],
-        undo: Vec::with_capacity(variables.len()),
+        undo: Vec::with_capacity(survey.accesses.len()),
         time: 0,
         replacements: (0..body.values.defs.len()).map(Value::new).collect(),
-        out: Emitter { types: &module.types, insts: Vec::with_capacity(body.insts.len()), body, offset: 0 },
+        out: Emitter { types: &module.types, insts: Vec::with_capacity(old.len()), body, offset: 0 },
     };
-    let runs = rewriter.walk(cfg);
+    let runs = rewriter.walk(cfg, &old);
     let Rewriter { phis, replacements, out: Emitter { mut insts, body, .. }, .. } = rewriter;
+    body.insts = old;
     let phis = phis.finish(body, cfg);
 
     let mut all = Vec::with_capacity(insts.len() + insts.len() / 4);
@@ -69,7 +71,7 @@ struct Rewriter<'a> {
 
 impl Rewriter<'_> {
     /// Returns each block's run of the emitted instructions.
-    fn walk(&mut self, cfg: &Cfg) -> Vec<Range<usize>> {
+    fn walk(&mut self, cfg: &Cfg, old: &[Inst]) -> Vec<Range<usize>> {
         let mut runs = vec![0..0; self.out.body.blocks.len()];
         // The dominators of the block at hand, each with the length that `undo` had before it.
         let mut path = SmallVec::<[(Block, usize); 32]>::new();
@@ -93,7 +95,7 @@ impl Rewriter<'_> {
             }
             let start = self.out.insts.len();
             for index in self.out.body.blocks[block.index()].clone() {
-                self.visit(self.out.body.insts[index as usize]);
+                self.visit(&old[index as usize]);
             }
             runs[block.index()] = start..self.out.insts.len();
         }
@@ -101,7 +103,7 @@ impl Rewriter<'_> {
     }
 
     #[inline]
-    fn visit(&mut self, mut inst: Inst) {
+    fn visit(&mut self, inst: &Inst) {
         let survey = self.survey;
         self.out.offset = inst.offset;
         match inst.op {
@@ -124,12 +126,11 @@ impl Rewriter<'_> {
             {
                 self.delete(inst.result);
             }
-            Op::Call(_) if MemoryCall::of(self.module, self.out.body, &inst).is_some_and(|call| self.replace(call)) => {
-            }
-            Op::Phi(_) => self.out.insts.push(inst),
+            Op::Call(_) if survey.has_memory_calls && MemoryCall::of(self.module, self.out.body, inst).is_some_and(|call| self.replace(call)) => {}
+            Op::Phi(_) | Op::Jump(_) => self.out.insts.push(*inst),
             _ => {
-                self.out.body.map_operands(&mut inst.op, |value| self.replacements[value.index()]);
-                self.out.insts.push(inst);
+                let copy = self.out.insts.push_mut(*inst);
+                self.out.body.map_operands(&mut copy.op, |value| self.replacements[value.index()]);
             }
         }
     }

@@ -11,6 +11,8 @@ pub(super) struct Survey {
     pub allocas: Vec<Alloca>,
     /// In the order of [`Cfg::order`].
     pub accesses: Vec<Access>,
+    /// Whether any [`MemoryCall`] concerns an alloca.
+    pub has_memory_calls: bool,
     /// By value.
     places: Vec<Place>,
     /// Each alloca whose address is stored in another, and that other.
@@ -74,6 +76,7 @@ impl Survey {
             allocas: Vec::with_capacity(count),
             accesses: Vec::with_capacity(body.insts.len() / 2),
             places: vec![Place::ELSEWHERE; body.values.defs.len()],
+            has_memory_calls: false,
             stored: Vec::new(),
             hopeful: count,
         };
@@ -154,6 +157,8 @@ impl Survey {
             Op::Cast { op: CastOp::Bitcast, value } if values[value].ty == values[inst.result].ty => {
                 self.places[inst.result.index()] = self.places[value.index()];
             }
+            // These are common, and take no pointers.
+            Op::Binary { .. } | Op::Jump(_) | Op::Branch { .. } => {}
             _ => {
                 let mut takes_address = false;
                 body.for_each_operand(&inst.op, |value| takes_address |= self.place(value).is_some());
@@ -165,7 +170,9 @@ impl Survey {
     }
 
     fn visit_other_use(&mut self, module: &Module, body: &Body, block: Block, inst: &Inst) {
-        match MemoryCall::of(module, body, inst) {
+        let call = MemoryCall::of(module, body, inst);
+        self.has_memory_calls |= call.is_some();
+        match call {
             Some(MemoryCall::LifetimeStart(_) | MemoryCall::LifetimeEnd(_)) => {}
             Some(MemoryCall::Copy { to, from, len }) => {
                 let kind = AccessKind::Bulk { with_alloca: self.place(to).is_some() && self.place(from).is_some() };
