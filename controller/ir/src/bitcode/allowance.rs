@@ -2,7 +2,6 @@
 
 use crate::{Error, Result, limits};
 
-#[derive(Clone, Copy)]
 pub struct Allowance(u64);
 
 impl Allowance {

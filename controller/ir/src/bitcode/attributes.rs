@@ -72,8 +72,9 @@ impl Groups {
                     RESULT_SLOT => list.result |= group.param.flags,
                     _ if group.param == ParamAttrs::default() => {}
                     slot => {
-                        allowance.spend(u64::from(slot) * size_of::<ParamAttrs>() as u64)?;
-                        params.resize(params.len().max(slot as usize), ParamAttrs::default());
+                        let more = (slot as usize).saturating_sub(params.len());
+                        allowance.spend((more * size_of::<ParamAttrs>()) as u64)?;
+                        params.resize(params.len() + more, ParamAttrs::default());
                         params[slot as usize - 1] = group.param;
                     }
                 }

@@ -52,7 +52,10 @@ pub enum Content {
     /// Sign-extended. Most constants are such, and reading one costs no more than passing over it.
     Integer(u64),
     /// Any other, as where its record begins, in bits, and how many bytes it takes.
-    Record { position: usize, bytes: u32 },
+    Record {
+        position: usize,
+        bytes: u32,
+    },
 }
 
 #[derive(Default)]

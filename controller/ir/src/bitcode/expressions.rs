@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 
 use super::constants::code;
 use super::fields::{Fields, binary_op, comparison, pick, unknown};
+use super::function;
 use super::import::Importer;
-use super::{Definition, function};
 use crate::{Block, CastOp, Error, GlobalId, InlineAsm, Op, Result, Type, TypeKind, Value, ValueKind, Values};
 
 impl Importer<'_> {
@@ -100,10 +100,9 @@ impl Importer<'_> {
             }
             code::BLOCK_ADDRESS => {
                 let [_ty, function, block] = fields.array()?;
-                let Definition::Function(body) = pick(&self.context.index.definitions, function, "function")? else {
-                    return Err(Error::malformed("a `blockaddress` names something that has no body"));
-                };
-                if block >= function::block_count(&mut self.context.stream.enter(body.extent))? {
+                let bodiless = || Error::malformed("a `blockaddress` names something that has no body");
+                let body = self.context.index.function(function as usize).ok_or_else(bodiless)?;
+                if block >= function::block_count(&mut self.context.stream.enter(body.extent.opening()))? {
                     return Err(unknown("block", block));
                 }
                 ValueKind::BlockAddress { function: GlobalId::new(function as usize), block: Block(block as u32) }

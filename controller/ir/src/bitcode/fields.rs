@@ -26,6 +26,12 @@ pub fn pick_optional<'a, T>(items: &'a [T], number: u64, what: &str) -> Result<O
     number.checked_sub(1).map(|index| pick(items, index, what)).transpose()
 }
 
+/// Narrows a number so that one too large still fails the check that follows.
+#[inline]
+pub fn saturate(number: u64) -> u32 {
+    number.try_into().unwrap_or(u32::MAX)
+}
+
 /// Undoes the move of a sign to the lowest bit. A negative zero is the most negative number.
 #[inline]
 pub fn signed(number: u64) -> u64 {

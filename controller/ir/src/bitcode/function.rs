@@ -9,15 +9,15 @@ use super::stream::{Cursor, Entry, Extent, block};
 use super::{Context, FunctionBlock};
 use crate::{Block, Body, Error, GlobalId, Inst, List, Op, Result, Type, Types, Value, ValueKind};
 
-pub fn read(context: Context, function: GlobalId, block: FunctionBlock) -> Result<Body> {
-    let FunctionBlock { extent, extras } = block;
-    if extras.prefix_data || extras.prologue_data {
-        return Err(Error::unsupported(if extras.prefix_data { "prefix data" } else { "prologue data" }));
+pub fn read(context: Context, function: GlobalId, block: &FunctionBlock) -> Result<Body> {
+    let &FunctionBlock { extent, personality, prefix_data, prologue_data } = block;
+    if prefix_data || prologue_data {
+        return Err(Error::unsupported(if prefix_data { "prefix data" } else { "prologue data" }));
     }
     let mut cursor = context.stream.enter(extent);
     let mut reader = BodyReader::new(context, function, extent, block_count(&mut cursor)?);
-    if let Some(number) = extras.personality {
-        reader.body.personality = Some(reader.importer.import(&mut reader.body.values, number)?);
+    if let Some(number) = personality {
+        reader.body.personality = Some(reader.importer.import(&mut reader.body.values, number.into())?);
     }
     loop {
         match cursor.next()? {
@@ -35,8 +35,7 @@ pub fn read(context: Context, function: GlobalId, block: FunctionBlock) -> Resul
 pub fn block_count(cursor: &mut Cursor) -> Result<u64> {
     if let Entry::Record(record) = cursor.next()?
         && record.code == code::DECLARE_BLOCKS
-        && let count @ 1.. = cursor.fields(record)?.next()?
-        && count <= cursor.bits_left() as u64
+        && let count @ 1..=0xffff_ffff = cursor.fields(record)?.next()?
     {
         return Ok(count);
     }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::allowance::Allowance;
 use super::constants::{Constant, ConstantTable, Content, code};
-use super::fields::{Fields, signed};
+use super::fields::{Fields, saturate, signed};
 use super::stream::{Cursor, Record};
 use super::{Context, types};
 use crate::{
@@ -47,7 +47,7 @@ impl<'a> Importer<'a> {
     /// The global or constant that has a value number.
     #[inline]
     pub fn import(&mut self, values: &mut Values, number: u64) -> Result<Value> {
-        let key = number.try_into().unwrap_or(u32::MAX);
+        let key = saturate(number);
         let (value, height) = match self.imported.get(&key) {
             Some(&known) => known,
             None => self.decode(values, key)?,
@@ -63,7 +63,7 @@ impl<'a> Importer<'a> {
             (values.add(ty, ValueKind::Global(GlobalId(key))), 0)
         } else {
             let missing = || Error::malformed(format!("the bitcode uses value {key} as a constant, which it is not"));
-            let Constant { ty, content } = self.table(number).get(number).ok_or_else(missing)?;
+            let Constant { ty, content } = index.constants.get(number).or(self.own.get(number)).ok_or_else(missing)?;
             match content {
                 Content::Zero => (values.add(ty, zero(&module.types, ty)), 0),
                 Content::Undefined => (values.add(ty, ValueKind::Undefined), 0),
@@ -71,16 +71,8 @@ impl<'a> Importer<'a> {
                 Content::Record { position, .. } => self.nested(|this| this.record(values, number, ty, position))?,
             }
         };
-        // A body remembers its own constants, so only those with parts have to be shared here.
-        if number < index.constants.end() || !matches!(values[decoded.0].kind, ValueKind::Bits(_)) {
-            self.imported.insert(key, decoded);
-        }
+        self.imported.insert(key, decoded);
         Ok(decoded)
-    }
-
-    fn table(&self, number: u64) -> &ConstantTable {
-        let shared = &self.context.index.constants;
-        if number < shared.end() { shared } else { &self.own }
     }
 
     /// Decodes a constant that may have parts, and says how deeply it nests.
@@ -100,17 +92,17 @@ impl<'a> Importer<'a> {
     }
 
     fn record(&mut self, values: &mut Values, number: u64, ty: Type, position: usize) -> Result<Value> {
-        let (mut buffer, mut allowance) = (self.spare_buffers.pop().unwrap_or_default(), self.allowance);
-        let (record, mut cursor) = self.table(number).open(self.context.stream, position)?;
+        let Context { module, index, stream } = self.context;
+        let table = if number < index.constants.end() { &index.constants } else { &self.own };
+        let (record, mut cursor) = table.open(stream, position)?;
         let code = record.code;
         if matches!(code, code::STRING | code::C_STRING | code::DATA) {
-            let bytes = data(cursor, record, ty, self.types(), &mut allowance, &mut values.bytes)?;
-            self.allowance = allowance;
+            let bytes = data(cursor, record, ty, &module.types, &mut self.allowance, &mut values.bytes)?;
             return Ok(values.add(ty, ValueKind::Bytes(bytes)));
         }
+        let mut buffer = self.spare_buffers.pop().unwrap_or_default();
         buffer.clear();
         cursor.read_into(record, &mut buffer)?;
-        drop(cursor);
         let fields = Fields(&buffer);
         let value = match code {
             code::WIDE_INTEGER | code::FLOAT => self.number(values, ty, code, fields),
@@ -217,6 +209,7 @@ fn data(
 ) -> Result<List<u8>> {
     let (width, size) = data_shape(types, ty).ok_or_else(|| misshapen(types, ty))?;
     allowance.spend(size)?;
+    pool.reserve(size as usize);
     let (mark, terminated) = (pool.mark(), record.code == code::C_STRING);
     cursor.read_into(record, &mut Elements { pool, width, most: size as usize / width + 1 })?;
     if terminated {

@@ -50,32 +50,37 @@ struct Index {
     attributes: Vec<Attributes>,
     /// One for each global.
     definitions: Vec<Definition>,
+    functions: Vec<FunctionBlock>,
     constants: ConstantTable,
     bundle_tags: Vec<String>,
     metadata_blocks: Vec<Extent>,
     metadata: OnceLock<Result<MetadataTable>>,
 }
 
+#[derive(Clone, Copy)]
 enum Definition {
-    /// A declaration, or a function whose block has not been reached.
     None,
     /// The number of the value that a variable, an alias or an ifunc is given.
-    Value(u64),
-    Function(FunctionBlock),
+    Value(u32),
+    /// An index into [`Index::functions`].
+    Function(u32),
 }
 
-#[derive(Clone, Copy)]
+/// A function's block, and what its declaration says about its body.
 struct FunctionBlock {
     extent: Extent,
-    extras: FunctionExtras,
-}
-
-/// What a function's declaration says about its body.
-#[derive(Clone, Copy)]
-struct FunctionExtras {
-    personality: Option<u64>,
+    personality: Option<u32>,
     prefix_data: bool,
     prologue_data: bool,
+}
+
+impl Index {
+    fn function(&self, global: usize) -> Option<&FunctionBlock> {
+        match *self.definitions.get(global)? {
+            Definition::Function(at) => self.functions.get(at as usize),
+            _ => None,
+        }
+    }
 }
 
 struct Reader {
@@ -109,9 +114,7 @@ impl Reader {
 
 impl Decoder for Reader {
     fn body(&self, module: &Module, function: GlobalId) -> Result<Body> {
-        let Definition::Function(block) = self.index.definitions[function.index()] else {
-            return Err(Error::malformed("its body is missing"));
-        };
+        let block = self.index.function(function.index()).ok_or_else(|| Error::malformed("its body is missing"))?;
         function::read(self.context(module), function, block)
     }
 
@@ -120,15 +123,15 @@ impl Decoder for Reader {
             return Err(Error::malformed("its initialiser is missing"));
         };
         let mut values = Values::default();
-        let root = Importer::new(self.context(module), 0).import(&mut values, number)?;
+        let root = Importer::new(self.context(module), 0).import(&mut values, number.into())?;
         Ok(Initializer { values, root })
     }
 
     fn encoded_size(&self, global: GlobalId) -> usize {
         match self.index.definitions[global.index()] {
             Definition::None => 0,
-            Definition::Value(number) => self.index.constants.encoded_size(number),
-            Definition::Function(block) => block.extent.bytes(),
+            Definition::Value(number) => self.index.constants.encoded_size(number.into()),
+            Definition::Function(at) => self.index.functions[at as usize].extent.bytes(),
         }
     }
 

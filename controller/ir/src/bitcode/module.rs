@@ -1,17 +1,15 @@
 //! Indexes the module block.
 
-use std::collections::VecDeque;
-
 use super::allowance::Allowance;
 use super::attributes::Groups;
 use super::constants::ConstantTable;
 use super::container::Container;
-use super::fields::{Fields, alignment, pick, pick_optional, unknown};
+use super::fields::{Fields, alignment, pick, pick_optional, saturate, unknown};
 use super::stream::{BlockInfo, Cursor, Entry, Extent, Stream, block};
-use super::{Definition, FunctionBlock, FunctionExtras, Index, types};
+use super::{Definition, FunctionBlock, Index, types};
 use crate::{
-    CallConv, Comdat, ComdatId, DataLayout, Declarations, Error, Global, GlobalId, GlobalKind, Linkage, List, Pool,
-    Result, Types, Visibility,
+    CallConv, Comdat, ComdatId, DataLayout, Declarations, Error, Global, GlobalKind, Linkage, List, Pool, Result,
+    Types, Visibility,
 };
 
 mod code {
@@ -57,13 +55,17 @@ struct Indexer<'a> {
     sections: Vec<List<u8>>,
     comdats: Vec<Comdat>,
     globals: Vec<Global>,
-    /// The functions whose blocks are still to come, in their order.
-    awaiting_bodies: VecDeque<(GlobalId, FunctionExtras)>,
+    /// How many function blocks have been met. They come in the order of the declarations.
+    bodies: usize,
     constants: Option<Extent>,
 }
 
 impl<'a> Indexer<'a> {
     fn new(container: Container<'a>) -> Self {
+        // Room that goes unused is never touched, whereas growing would copy.
+        let globals = Vec::with_capacity((container.names.len() / 8).min(1 << 16));
+        let mut strings = Pool::default();
+        strings.reserve(container.names.len());
         Self {
             allowance: Allowance::for_file(container.bytes),
             container,
@@ -73,11 +75,11 @@ impl<'a> Indexer<'a> {
             types: None,
             triple: String::new(),
             asm: String::new(),
-            strings: Pool::default(),
+            strings,
             sections: Vec::new(),
             comdats: Vec::new(),
-            globals: Vec::new(),
-            awaiting_bodies: VecDeque::new(),
+            globals,
+            bodies: 0,
             constants: None,
         }
     }
@@ -99,8 +101,8 @@ impl<'a> Indexer<'a> {
             }
             block::FUNCTION => {
                 let spare = || Error::malformed("the bitcode has more bodies than functions");
-                let (function, extras) = self.awaiting_bodies.pop_front().ok_or_else(spare)?;
-                self.index.definitions[function.index()] = Definition::Function(FunctionBlock { extent, extras });
+                self.index.functions.get_mut(self.bodies).ok_or_else(spare)?.extent = extent;
+                self.bodies += 1;
             }
             _ => {}
         }
@@ -192,23 +194,27 @@ impl<'a> Indexer<'a> {
         let [_gc, _unnamed, prologue, _dll, comdat, prefix, personality, _local, address_space] =
             fields.array_or_zeros();
         let defined = prototype == 0;
+        let definition =
+            if defined { Definition::Function(self.index.functions.len() as u32) } else { Definition::None };
         if defined {
-            let personality = personality.checked_sub(1);
-            let extras = FunctionExtras { personality, prefix_data: prefix != 0, prologue_data: prologue != 0 };
-            self.awaiting_bodies.push_back((GlobalId::new(self.globals.len()), extras));
+            self.index.functions.push(FunctionBlock {
+                extent: Extent::default(),
+                personality: personality.checked_sub(1).map(saturate),
+                prefix_data: prefix != 0,
+                prologue_data: prologue != 0,
+            });
         }
         let attributes = pick_optional(&self.index.attributes, attributes, "attribute list")?;
         Ok((
             GlobalKind::Function { conv: CallConv(conv as u16), attributes: attributes.cloned().unwrap_or_default() },
-            Definition::None,
+            definition,
             Properties { defined, linkage, visibility, thread_local: 0, address_space, align, section, comdat },
         ))
     }
 
     fn finish(mut self) -> Result<(Declarations, Index)> {
-        if let Some(&(function, _)) = self.awaiting_bodies.front() {
-            let name = &self.strings[self.globals[function.index()].name];
-            return Err(Error::malformed("its body is missing").in_function(name));
+        if self.bodies < self.index.functions.len() {
+            return Err(Error::malformed("the bitcode has fewer bodies than functions"));
         }
         let types = self.types.take().map_or_else(|| self.read_types_and_attributes(), Ok)?;
         let Self { container, mut index, triple, asm, strings, comdats, mut globals, constants, .. } = self;
@@ -216,7 +222,7 @@ impl<'a> Indexer<'a> {
         index.constants = ConstantTable::read(stream, constants, globals.len() as u64, &index.types)?;
         for (global, definition) in globals.iter_mut().zip(&index.definitions) {
             if let (GlobalKind::Variable { zeroed, .. }, &Definition::Value(number)) = (&mut global.kind, definition) {
-                *zeroed = index.constants.is_zero_or_undefined(number, global.ty);
+                *zeroed = index.constants.is_zero_or_undefined(number.into(), global.ty);
             }
         }
         Ok((Declarations { triple, types, globals, comdats, strings, asm }, index))
@@ -246,7 +252,7 @@ fn variable(mut fields: Fields) -> Result<(GlobalKind, Definition, Properties)> 
     let defined = initializer != 0;
     Ok((
         GlobalKind::Variable { constant, zeroed: false },
-        initializer.checked_sub(1).map_or(Definition::None, Definition::Value),
+        initializer.checked_sub(1).map(saturate).map_or(Definition::None, Definition::Value),
         Properties { defined, linkage, visibility, thread_local, address_space, align, section, comdat },
     ))
 }
@@ -257,7 +263,7 @@ fn indirect_symbol(kind: GlobalKind, mut fields: Fields) -> Result<(GlobalKind, 
     let [_dll, thread_local] = if kind == GlobalKind::Alias { fields.array_or_zeros() } else { [0; 2] };
     let properties =
         Properties { defined: true, linkage, visibility, thread_local, address_space, ..Default::default() };
-    Ok((kind, Definition::Value(target), properties))
+    Ok((kind, Definition::Value(saturate(target)), properties))
 }
 
 fn linkage(number: u64) -> Result<Linkage> {

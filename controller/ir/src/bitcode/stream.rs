@@ -61,6 +61,11 @@ impl Extent {
         (self.end - self.start) / 8
     }
 
+    /// Enough of the block to hold its first record, so that a look at that takes bounded time.
+    pub fn opening(self) -> Self {
+        Self { end: self.end.min(self.start + 8 * 1024), ..self }
+    }
+
     /// How many records to make room for. Few blocks pack them tighter, and a long block may hold few.
     pub fn estimate_records(self) -> usize {
         (self.bytes() / 4).min(1 << 16)
@@ -215,10 +220,6 @@ impl<'a> Cursor<'a> {
 
     pub fn seek(&mut self, position: usize) {
         self.bits.position = position;
-    }
-
-    pub fn bits_left(&self) -> usize {
-        self.end.saturating_sub(self.bits.position)
     }
 
     /// The abbreviations in force, if the block has added any.

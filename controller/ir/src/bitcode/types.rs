@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::fields::{Fields, pick, unknown};
+use super::fields::{Fields, pick, saturate, unknown};
 use super::stream::Cursor;
 use crate::{Error, FloatKind, Result, Signature, Type, TypeKind, Types, limits};
 
@@ -65,11 +65,6 @@ pub fn pointer(types: &Types, address_space: u64) -> Result<Type> {
 /// The refusal to compute with a [`TypeKind::Foreign`].
 pub fn foreign(spelling: &str) -> Error {
     Error::unsupported(format_args!("the type `{spelling}`"))
-}
-
-/// Keeps a number that is too large past the limits that interning checks.
-fn saturate(number: u64) -> u32 {
-    number.try_into().unwrap_or(u32::MAX)
 }
 
 struct Table<'a> {
