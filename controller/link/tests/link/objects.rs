@@ -35,13 +35,16 @@ fn calls_through_slots_become_direct_when_they_reach() {
         "a: call *near@GOTPCREL(%rip)
         b: jmp *near@GOTPCREL(%rip)
         c: jmp *far@GOTPCREL(%rip)
-        d: cmpq $0, near@GOTPCREL(%rip)",
+        d: cmpq $0, near@GOTPCREL(%rip)
+        padded: .byte 0x66, 0x48; call *near@GOTPCREL(%rip)",
     );
     pretend.load();
     let [a, b, c, d] = ["a", "b", "c", "d"].map(|name| pretend.label(unit, name));
     assert_eq!([a, b, c].map(|at| pretend.bytes(at)), [[0x67, 0xe8], [0x90, 0xe9], [0xff, 0x25]]);
     assert_eq!([pretend.operand(a, 6), pretend.follow(b), pretend.follow(c)], [NEAR, NEAR, FAR]);
     assert_eq!(pretend.word(pretend.operand(d, 7).offset(1)), NEAR);
+    let padded = pretend.label(unit, "padded");
+    assert_eq!((pretend.bytes(padded), pretend.word(pretend.operand(padded, 8))), ([0x66, 0x48, 0xff, 0x15], NEAR));
 }
 
 #[test]

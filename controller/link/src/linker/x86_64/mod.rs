@@ -215,10 +215,12 @@ impl Linker {
 
 /// The direct form of the instruction that reads a slot through the field at `offset`, if it has one.
 fn instruction_through_slot(contents: &Contents<'_>, offset: usize) -> Option<u8> {
-    match *contents.bytes.get(offset.checked_sub(2)?..offset).filter(|_| contents.is_code)? {
-        [0x8b, operands] if operands & 0xc7 == 0x05 => Some(LEA),
-        [0xff, 0x15] => Some(CALL),
-        [0xff, 0x25] => Some(JMP),
+    match *contents.bytes.get(..offset).filter(|_| contents.is_code)? {
+        [.., 0x8b, operands] if operands & 0xc7 == 0x05 => Some(LEA),
+        // A padded call to `__tls_get_addr`. With another prefix after its REX byte, it would be a 16-bit call.
+        [.., 0x66, 0x48, 0xff, 0x15] => None,
+        [.., 0xff, 0x15] => Some(CALL),
+        [.., 0xff, 0x25] => Some(JMP),
         _ => None,
     }
 }
