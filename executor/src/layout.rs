@@ -17,17 +17,17 @@ const fn after(previous: Part, size: usize) -> Part {
     previous.end..previous.end + size
 }
 
-pub(crate) const CODE: Part = 0..320 * MIB;
+pub(crate) const CODE: Part = 0..256 * MIB;
 pub(crate) const UNWIND_TABLE: Part = after(CODE, 32 * MIB);
 pub(crate) const ANSWERS: Part = after(UNWIND_TABLE, 8 * MAX_TRAMPOLINES);
-pub(crate) const READ_ONLY: Part = after(ANSWERS, 320 * MIB);
-pub(crate) const DATA: Part = after(READ_ONLY, 320 * MIB);
+pub(crate) const READ_ONLY: Part = after(ANSWERS, 256 * MIB);
+pub(crate) const DATA: Part = after(READ_ONLY, 256 * MIB);
 pub(crate) const ENTERED: Part = after(DATA, MAX_TRAMPOLINES);
 pub(crate) const MAILBOX: Part = after(ENTERED, 4 * PAGE_SIZE);
 pub(crate) const COUNTERS: Part = after(MAILBOX, 62 * MIB);
 /// Variables that the executor supplies to the program, whose code expects them nearby.
 pub(crate) const NEAR_DATA: Part = after(COUNTERS, PAGE_SIZE);
-pub(crate) const ZERO: Part = after(NEAR_DATA, 560 * MIB);
+pub(crate) const ZERO: Part = after(NEAR_DATA, 768 * MIB);
 
 /// Only the supervisor can write this file.
 pub(crate) const SEALED_FILE: Part = CODE.start..DATA.end;

@@ -15,7 +15,7 @@ pub struct Writes {
     answered: u32,
 }
 
-/// A store that running threads see whole or not at all. Its address is aligned to its size.
+/// A store that running threads see whole or not at all. It must lie within one aligned eight-byte word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Store {
     U32(RemoteAddr, u32),

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use farjit_protocol::{Error, RemoteAddr, Result, Store, Writes};
 use memmap2::{Advice, MmapOptions, MmapRaw};
@@ -51,19 +51,17 @@ impl SharedMemory {
     pub(super) fn write(&self, base: RemoteAddr, writes: &Writes) -> Result<()> {
         for (at, bytes) in writes.spans() {
             let destination = self.locate(base, at, bytes.len(), 1)?;
-            // SAFETY: the range lies inside a mapping to which no reference but the mailbox's is ever made.
+            // SAFETY: the range lies inside a mapping that is never borrowed as plain bytes.
             unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), destination, bytes.len()) };
         }
         for &store in writes.stores() {
-            // SAFETY: as above, and the word is aligned.
-            unsafe {
-                match store {
-                    Store::U32(at, value) => {
-                        AtomicU32::from_ptr(self.locate(base, at, 4, 4)?.cast()).store(value, Release)
-                    }
-                    Store::U64(at, value) => {
-                        AtomicU64::from_ptr(self.locate(base, at, 8, 8)?.cast()).store(value, Release)
-                    }
+            match store {
+                Store::U64(at, value) => self.word(base, at)?.store(value, Release),
+                Store::U32(at, _) if at.0 % 8 > 4 => return Err(Error::BadAddress { at, size: 4 }),
+                Store::U32(at, value) => {
+                    let shift = at.0 % 8 * 8;
+                    let merge = |word| Some(word & !(u64::from(u32::MAX) << shift) | u64::from(value) << shift);
+                    _ = self.word(base, RemoteAddr(at.0 & !7))?.fetch_update(Release, Relaxed, merge);
                 }
             }
         }
@@ -80,6 +78,12 @@ impl SharedMemory {
             *byte = unsafe { AtomicU8::from_ptr(source.add(index)) }.load(Relaxed);
         }
         Ok(())
+    }
+
+    fn word(&self, base: RemoteAddr, at: RemoteAddr) -> Result<&AtomicU64> {
+        let word = self.locate(base, at, 8, 8)?;
+        // SAFETY: the word is aligned, and lies inside a mapping that lives as long as `self`.
+        Ok(unsafe { AtomicU64::from_ptr(word.cast()) })
     }
 
     fn locate(&self, base: RemoteAddr, at: RemoteAddr, size: usize, align: usize) -> Result<*mut u8> {

@@ -20,7 +20,8 @@ use super::witness::Witness;
 use crate::sys;
 
 /// Signals that cannot be caught, or that report on this process's own doings.
-const NOT_RELAYED: [c_int; 11] = [
+const NOT_RELAYED: [c_int; 12] = [
+    libc::SIGIO,
     SIGKILL,
     libc::SIGSTOP,
     libc::SIGSEGV,

@@ -1,0 +1,9 @@
+//! Runs machine code in real executors, which are this test program executed again.
+
+#[macro_use]
+mod harness;
+
+mod lazy_calls;
+mod lifetime;
+mod native_process;
+mod set_up;
