@@ -5,11 +5,43 @@
 
 use farjit_link::{SymbolRef, UnitId};
 
+macro_rules! names {
+    (plain: $($plain:literal)*; for each float: $($math:literal)*;) => {
+        &[$($plain,)* $($math, concat!($math, "f"), concat!($math, "l"), concat!($math, "f128"),)*]
+    };
+}
+
 /// Names that begin with `farjit.` are the executor's own helpers.
-pub const NAMES: &[&str] = &["memcpy", "memmove", "memset", "_Unwind_Resume", "__tls_get_addr", "farjit.hot"];
+pub const NAMES: &[&str] = names! {
+    plain:
+    "memcpy" "memset" "memmove" "memcmp" "farjit.hot" "_Unwind_Resume" "__tls_get_addr" "fegetround" "fesetround"
+    "farjit.frame.size" "farjit.frame.grow" "farjit.frame.top" "farjit.frame.restore" "farjit.frame.call_twice"
+    "farjit.frame.setjmp" "farjit.frame.longjmp"
+    "farjit.bridge.call" "farjit.bridge.call_avx" "farjit.bridge.enter" "farjit.bridge.enter_avx"
+    "farjit.x87.push" "farjit.x87.pop" "farjit.x87.add" "farjit.x87.subtract" "farjit.x87.multiply" "farjit.x87.divide"
+    "farjit.x87.square_root" "farjit.x87.compare" "farjit.x87.from_double" "farjit.x87.from_integer"
+    "farjit.x87.to_float" "farjit.x87.to_double" "farjit.x87.to_integer"
+    "farjit.wide.multiply" "farjit.wide.divide" "farjit.atomic.load" "farjit.atomic.compare_exchange"
+    "__divti3" "__modti3" "__udivti3" "__umodti3"
+    "__addtf3" "__subtf3" "__multf3" "__divtf3" "__letf2" "__unordtf2"
+    "__powisf2" "__powidf2" "__powixf2" "__powitf2"
+    "__extendhfsf2" "__extendsftf2" "__extenddftf2" "__extendxftf2"
+    "__truncsfhf2" "__truncdfhf2" "__truncxfhf2" "__trunctfhf2" "__trunctfsf2" "__trunctfdf2" "__trunctfxf2"
+    "__fixsfti" "__fixdfti" "__fixxfti" "__fixtfti" "__fixunssfti" "__fixunsdfti" "__fixunsxfti" "__fixunstfti"
+    "__floattisf" "__floattidf" "__floattixf" "__floattitf" "__floatuntisf" "__floatuntidf" "__floatuntixf" "__floatuntitf";
+    for each float:
+    "fmod" "sqrt" "fma" "pow" "ldexp" "frexp" "modf"
+    "floor" "ceil" "trunc" "round" "roundeven" "rint" "nearbyint" "lround" "lrint"
+    "sin" "cos" "tan" "asin" "acos" "atan" "atan2" "sinh" "cosh" "tanh" "exp" "exp2" "exp10" "log" "log2" "log10";
+};
 
 /// The symbol for one of [`NAMES`].
 pub fn symbol(name: &str) -> Option<SymbolRef> {
     let index = NAMES.iter().position(|&listed| listed == name)?;
     Some(SymbolRef { unit: UnitId::RUNTIME, index: index as u32 })
+}
+
+/// The same, for a name that the compiler itself chose.
+pub(crate) fn listed(name: &str) -> SymbolRef {
+    symbol(name).unwrap_or_else(|| panic!("`{name}` is missing from the runtime's names"))
 }

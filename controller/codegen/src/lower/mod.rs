@@ -1,1 +1,67 @@
-//! LLVM IR to CLIF.
+//! LLVM IR to CLIF, and initialisers to bytes. LLVM's semantics and the C ABI are written down here and nowhere else.
+//!
+//! [`function`] walks a body, [`ops`] computes with values of any type, and [`abi`] passes them.
+
+mod abi;
+mod builder;
+mod data;
+mod function;
+mod intrinsics;
+mod labels;
+mod ops;
+mod repr;
+
+use std::sync::Arc;
+
+use farjit_ir::{Body, Cfg, GlobalId, Initializer, Module, Result, Value, passes};
+use farjit_link::{Artifact, SymbolRef, UnitId};
+use farjit_protocol::CpuFeatures;
+
+use crate::Clif;
+
+/// What lowering needs to ask of the link that its code will join.
+pub trait Environment {
+    /// Whether a thread-local lies at a fixed distance from the thread pointer.
+    fn has_thread_offset(&self, symbol: SymbolRef) -> bool;
+
+    /// Assembles `source`, which may refer to the symbols of `unit`, links it, and gives its symbol `entry`.
+    fn assemble(&self, unit: UnitId, source: &str, entry: &str) -> std::result::Result<SymbolRef, String>;
+}
+
+/// A module, as one unit of a link for one CPU.
+pub struct Unit {
+    module: Arc<Module>,
+    id: UnitId,
+    features: CpuFeatures,
+    labels: labels::Labels,
+}
+
+impl Unit {
+    pub fn new(module: Arc<Module>, id: UnitId, features: CpuFeatures) -> Self {
+        Self { module, id, features, labels: labels::Labels::default() }
+    }
+
+    pub fn module(&self) -> &Arc<Module> {
+        &self.module
+    }
+
+    /// Lowers a function. The same body always gives the same CLIF.
+    pub fn function(&self, mut body: Body, cfg: Cfg, environment: &dyn Environment) -> Result<Clif> {
+        passes::promote_allocas(&self.module, &mut body, &cfg);
+        function::lower(self, &body, &cfg, environment).map_err(|error| self.module.locate(error, body.function))
+    }
+
+    /// The first contents of a variable, as an artifact of one section.
+    pub fn variable(&self, global: GlobalId) -> Result<Artifact> {
+        data::variable(self, global).map_err(|error| self.module.locate(error, global))
+    }
+
+    /// A constant pointer as a global and an offset from it, or `None` if it is null.
+    pub fn address(&self, initializer: &Initializer, value: Value) -> Result<Option<(GlobalId, i64)>> {
+        data::address(self, &initializer.values, value)
+    }
+
+    fn symbol(&self, global: GlobalId) -> SymbolRef {
+        SymbolRef { unit: self.id, index: global.0 }
+    }
+}

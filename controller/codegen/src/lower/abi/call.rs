@@ -1,0 +1,268 @@
+//! Making calls.
+
+use cranelift_codegen::ir::types::{I16, I32, I64, I64X2};
+use cranelift_codegen::ir::{
+    self, Block, BlockArg, ExceptionTableData, ExceptionTableItem, ExceptionTag, InstBuilder, Value,
+};
+use cranelift_codegen::isa::CallConv;
+use farjit_ir::{Error, ParamAttrs, Result, Type};
+use farjit_link::SymbolRef;
+use smallvec::SmallVec;
+
+use super::classify::{Abi, C_GPRS, Piece, Place, Prototype};
+use crate::lower::ops::{Address, Emitter};
+use crate::lower::repr::{Parts, Repr, Val, container};
+use crate::{Name, Thunk, runtime};
+
+/// Up to this size, a `byval` argument is passed word by word rather than with `memcpy`.
+const INLINE_COPY_BYTES: u32 = 128;
+
+#[derive(Clone, Copy)]
+pub enum Callee {
+    /// `reads_al` says whether, if variadic, it may be native code, which is told how many floats it gets.
+    Symbol {
+        symbol: SymbolRef,
+        reads_al: bool,
+    },
+    Address(Value),
+}
+
+/// What follows a call.
+#[derive(Clone, Copy)]
+pub enum Exit<'a> {
+    Next,
+    /// Nothing: the callee returns in this function's stead.
+    Tail,
+    /// An exception goes to `pad`, with `args` and then the exception and its selector.
+    Invoke {
+        tag: u32,
+        pad: Block,
+        args: &'a [BlockArg],
+    },
+}
+
+/// The arguments of a call in CLIF.
+#[derive(Default)]
+pub(super) struct Flat {
+    pub args: SmallVec<[Value; 8]>,
+    copies: Vec<(usize, u32)>,
+    stack_bytes: u32,
+}
+
+/// The types of the results that come back in integer and SSE registers.
+pub(super) fn register_results(abi: &Abi) -> SmallVec<[ir::Type; 4]> {
+    let in_registers = abi.results.iter().filter(|piece| piece.place != Place::X87);
+    in_registers.map(|piece| piece.wire()).chain(abi.returned_pointer.map(|_| I64)).collect()
+}
+
+impl Emitter<'_> {
+    /// Calls one of [`runtime::NAMES`] as C would.
+    pub fn call_c(&self, name: &str, args: &[&Val], result: Type) -> Val {
+        let types = args.iter().map(|arg| (arg.ty, ParamAttrs::default()));
+        let abi = Abi::new(self.types, Prototype::c(result), types).expect("C can pass any number");
+        let parts: Parts = args.iter().flat_map(|arg| arg.parts.iter().copied()).collect();
+        self.call(&abi, Callee::Symbol { symbol: runtime::listed(name), reads_al: false }, &parts, Exit::Next)
+    }
+
+    /// `parts` are those of all the arguments. After [`Exit::Tail`] the result has none.
+    pub fn call(&self, abi: &Abi, callee: Callee, parts: &[Value], exit: Exit<'_>) -> Val {
+        let ty = abi.prototype.result;
+        let hidden = abi.hidden_result.then(|| self.scratch(self.types[ty].size));
+        let parts = hidden.map(|place| self.address_value(place)).into_iter().chain(parts.iter().copied());
+        let wires = self.to_wires(&abi.args, parts);
+        let returned = match abi.is_plain_call() {
+            true => self.plain_call(abi, callee, &wires, exit),
+            false => self.bridged_call(abi, callee, &wires, exit),
+        };
+        match (hidden, exit) {
+            (_, Exit::Tail) => Val::of(ty, []),
+            (Some(place), _) => self.load(ty, place),
+            (None, _) => self.receive_result(abi, &returned),
+        }
+    }
+
+    /// Calls a function such as `setjmp`. Its second return finds the registers and spills of its first, because
+    /// the helper keeps them in `snapshot`.
+    pub fn call_returning_twice(&self, abi: &Abi, callee: Callee, parts: &[Value], snapshot: Value) -> Result<Val> {
+        const ARGS: usize = 3;
+        let in_gprs = |pieces: &[Piece]| pieces.iter().all(|piece| matches!(piece.place, Place::Gpr(_)));
+        if !abi.suits_tail_calls()
+            || abi.hidden_result
+            || abi.args.len() > ARGS
+            || !in_gprs(&abi.args)
+            || !in_gprs(&abi.results)
+        {
+            return Err(Error::unsupported("a `returns_twice` function with more than three integer arguments"));
+        }
+        let mut args = self.to_wires(&abi.args, parts.iter().copied());
+        args.resize(ARGS, self.b.constant(I64, 0));
+        args.extend([self.callee_address(callee), snapshot].into_iter().chain(self.spill_size()));
+        Ok(self.receive_result(abi, &self.call_helper("farjit.frame.call_twice", &args, &register_results(abi))))
+    }
+
+    pub(super) fn callee_address(&self, callee: Callee) -> Value {
+        match callee {
+            Callee::Symbol { symbol, .. } => self.symbol_address(symbol),
+            Callee::Address(address) => address,
+        }
+    }
+
+    pub(super) fn to_wires(&self, pieces: &[Piece], parts: impl Iterator<Item = Value>) -> SmallVec<[Value; 8]> {
+        let wire = |(piece, part): (&Piece, Value)| match piece.extend {
+            Some((bits, signed)) => self.int_resize(bits.into(), 32, part, signed),
+            None if piece.wire() != piece.part => self.b.bitcast(piece.wire(), self.b.resize(I32, part, false)),
+            None => part,
+        };
+        pieces.iter().zip(parts).map(wire).collect()
+    }
+
+    /// The part that arrived in a register or a stack word of any width.
+    pub(super) fn wire_to_part(&self, part: ir::Type, wire: Value) -> Value {
+        let b = &self.b;
+        match b.type_of(wire) {
+            ty if ty == part => wire,
+            ty => b.bitcast(part, b.resize(container(part.bits()), b.bitcast(container(ty.bits()), wire), false)),
+        }
+    }
+
+    /// Gives a value that other code made the form that [`Repr`] describes. `extended` is its first piece's.
+    pub(super) fn tidy(&self, value: Val, extended: Option<(u8, bool)>) -> Val {
+        if value.ty != Type::I1 && crate::lower::repr::machine_type(value.ty).is_some()
+            || matches!(extended, Some((_, false)))
+        {
+            return value;
+        }
+        match self.repr(value.ty) {
+            Repr::Int(bits) => value.map(|part| self.wrap(bits, part)),
+            Repr::Wide(_) => self.join_limbs(value.ty, value.parts),
+            Repr::Simd(simd) if simd.is_mask() => value.map(|part| self.spread_low_bit(part)),
+            Repr::Lanes { .. } => self.lanewise(value.ty, &[&value], |lane| self.tidy(lane[0].clone(), None)),
+            Repr::Aggregate => {
+                let mut parts = Parts::new();
+                self.for_each_leaf(&value, |leaf, _| parts.extend(self.tidy(leaf, None).parts));
+                Val { ty: value.ty, parts }
+            }
+            _ => value,
+        }
+    }
+
+    fn receive_result(&self, abi: &Abi, returned: &[Value]) -> Val {
+        let (mut parts, mut returned) = (Parts::new(), returned.iter());
+        while let Some(piece) = abi.results.get(parts.len()) {
+            if piece.place != Place::X87 {
+                parts.extend(returned.next().map(|&wire| self.wire_to_part(piece.part, wire)));
+                continue;
+            }
+            let popped = Val { ty: Type::X86_FP80, parts: self.call_helper("farjit.x87.pop", &[], &[I64, I16]) };
+            parts.extend(self.float_resize(&popped, x87_source(piece)).parts);
+        }
+        self.tidy(Val { ty: abi.prototype.result, parts }, abi.results.first().and_then(|piece| piece.extend))
+    }
+
+    fn plain_call(&self, abi: &Abi, callee: Callee, wires: &[Value], exit: Exit<'_>) -> Parts {
+        let in_register =
+            |(piece, &wire): (&Piece, &Value)| matches!(piece.place, Place::Gpr(_) | Place::Vector(_)).then_some(wire);
+        let mut flat = Flat { args: abi.args.iter().zip(wires).filter_map(in_register).collect(), ..Flat::default() };
+        let address_on_stack = abi.prototype.variadic && matches!(callee, Callee::Address(_));
+        if abi.stack_bytes > 0 || address_on_stack {
+            // Cranelift uses the stack only once the registers are taken.
+            flat.args.extend((usize::from(abi.gprs)..C_GPRS.len()).map(|_| self.b.constant(I64, 0)));
+            abi.args.iter().zip(wires).for_each(|(piece, &wire)| self.push_on_stack(&mut flat, piece.place, wire));
+        }
+        // CLIF cannot set `al`, so a thunk does: `mov al, n` and a jump.
+        let set_al = |jump: &[u8], field: u32| [&[0xb0, abi.xmms], jump, &field.to_le_bytes()].concat();
+        let target = match callee {
+            Callee::Symbol { symbol, reads_al: true } if abi.prototype.variadic => {
+                Ok(self.thunk(Thunk { code: set_al(&[0xe9], 0), branches: vec![(3, symbol)] }))
+            }
+            Callee::Symbol { symbol, .. } => Ok(Name::Symbol(symbol)),
+            Callee::Address(address) if address_on_stack => {
+                self.push_on_stack(&mut flat, Place::Stack(abi.stack_bytes), address);
+                Ok(self.thunk(Thunk { code: set_al(&[0xff, 0xa4, 0x24], 8 + abi.stack_bytes), branches: Vec::new() }))
+            }
+            Callee::Address(address) => Err(address),
+        };
+        self.emit_call(target, &flat, &register_results(abi), exit)
+    }
+
+    fn push_on_stack(&self, flat: &mut Flat, place: Place, wire: Value) {
+        let (Place::Stack(offset) | Place::Copy { offset, .. }) = place else { return };
+        let (b, ty) = (&self.b, self.b.type_of(wire));
+        flat.args.extend((flat.stack_bytes..offset).step_by(8).map(|_| b.constant(I64, 0)));
+        let first = flat.args.len();
+        match place {
+            Place::Copy { size, .. } if size > INLINE_COPY_BYTES => {
+                // Cranelift copies whole words, and must not read past the end.
+                let mut from = wire;
+                if size % 8 != 0 {
+                    let padded = self.scratch(u64::from(size) + 8);
+                    self.copy("memcpy", padded, Address::at(wire), b.constant(I64, size.into()));
+                    from = self.address_value(padded);
+                }
+                flat.copies.push((first, size.next_multiple_of(8)));
+                flat.args.push(from);
+                flat.stack_bytes = offset + size.next_multiple_of(8);
+                return;
+            }
+            Place::Copy { size, .. } => {
+                let word = |at: u32| self.load_bytes(I64, (size - at).min(8), Address::at(wire).plus(at.into()));
+                flat.args.extend((0..size).step_by(8).map(word));
+            }
+            _ if ty.is_vector() => flat.args.extend([0, 1].map(|half| b.extractlane(b.bitcast(I64X2, wire), half))),
+            _ => flat.args.push(b.resize(I64, b.bitcast(container(ty.bits()), wire), false)),
+        }
+        flat.stack_bytes = offset + 8 * (flat.args.len() - first) as u32;
+    }
+
+    /// `target` is a name, or else an address.
+    pub(super) fn emit_call(
+        &self,
+        target: std::result::Result<Name, Value>,
+        flat: &Flat,
+        results: &[ir::Type],
+        exit: Exit<'_>,
+    ) -> Parts {
+        let conv = if matches!(exit, Exit::Tail) { CallConv::Tail } else { CallConv::SystemV };
+        let (b, args) = (&self.b, &flat.args[..]);
+        let signature = self.signature(conv, args, &flat.copies, results);
+        let target = target.map(|name| self.callee(name, signature));
+        let Exit::Invoke { tag, pad, args: pad_args } = exit else {
+            return b.with(|cursor| {
+                let call = match (target, conv) {
+                    (Ok(callee), CallConv::Tail) => cursor.ins().return_call(callee, args),
+                    (Err(address), CallConv::Tail) => cursor.ins().return_call_indirect(signature, address, args),
+                    (Ok(callee), _) => cursor.ins().call(callee, args),
+                    (Err(address), _) => cursor.ins().call_indirect(signature, address, args),
+                };
+                if conv == CallConv::Tail {
+                    cursor.func.signature.call_conv = conv;
+                }
+                Parts::from_slice(cursor.func.dfg.inst_results(call))
+            });
+        };
+        let next = b.new_block();
+        b.with(|cursor| {
+            let dfg = &mut cursor.func.dfg;
+            let returned: SmallVec<[_; 4]> = (0..results.len() as u32).map(BlockArg::TryCallRet).collect();
+            let thrown = [pad_args, &[BlockArg::TryCallExn(0), BlockArg::TryCallExn(1)]].concat();
+            let handler = ExceptionTableItem::Tag(ExceptionTag::from_u32(tag), dfg.block_call(pad, &thrown));
+            let table = ExceptionTableData::new(signature, dfg.block_call(next, &returned), [handler]);
+            let table = dfg.exception_tables.push(table);
+            match target {
+                Ok(callee) => cursor.ins().try_call(callee, args, table),
+                Err(address) => cursor.ins().try_call_indirect(address, args, table),
+            }
+        });
+        b.start(next);
+        results.iter().map(|&ty| b.param(next, ty)).collect()
+    }
+}
+
+/// The type of the result that starts with `piece` on the x87 stack.
+pub(super) fn x87_source(piece: &Piece) -> Type {
+    match piece.part {
+        ir::types::F32 => Type::FLOAT,
+        ir::types::F64 => Type::DOUBLE,
+        _ => Type::X86_FP80,
+    }
+}

@@ -1,0 +1,385 @@
+//! Where a convention puts arguments and results.
+
+use cranelift_codegen::ir;
+use cranelift_codegen::ir::types::{F32, I16, I32, I64};
+use farjit_ir::{CallConv, Error, FloatKind, FunctionFlags, ParamAttrs, ParamFlags, Result, Type, Types};
+use smallvec::SmallVec;
+
+use crate::lower::repr::{self, Repr};
+
+pub mod gpr {
+    pub const RAX: u8 = 0;
+    pub const RCX: u8 = 1;
+    pub const RDX: u8 = 2;
+    pub const RSI: u8 = 6;
+    pub const RDI: u8 = 7;
+}
+
+use gpr::{RAX, RCX, RDI, RDX, RSI};
+
+pub const C_GPRS: &[u8] = &[RDI, RSI, RDX, RCX, 8, 9];
+pub const C_XMMS: u8 = 8;
+pub const WINDOWS_GPRS: &[u8] = &[RCX, RDX, 8, 9];
+const REG_CALL_GPRS: &[u8] = &[RAX, RCX, RDX, RDI, RSI, 8, 9, 12, 13, 14, 15];
+
+/// The most bytes that a call may pass on the stack.
+const STACK_BYTES: u64 = 1 << 27;
+
+#[derive(Clone, Copy)]
+struct Convention {
+    gprs: &'static [u8],
+    xmms: u8,
+    result_gprs: &'static [u8],
+    /// The registers for results that are scalar floats, and for those that are vectors.
+    result_xmms: (u8, u8),
+    /// Whether a caller can treat it as the C convention, and whether a callee can.
+    like_c: (bool, bool),
+}
+
+const C: Convention =
+    Convention { gprs: C_GPRS, xmms: C_XMMS, result_gprs: &[RAX, RDX, RCX], result_xmms: (2, 4), like_c: (true, true) };
+
+fn convention(conv: CallConv) -> Result<Convention> {
+    let foreign = Convention { like_c: (false, false), ..C };
+    Ok(match conv {
+        CallConv::C
+        | CallConv::FAST
+        | CallConv::COLD
+        | CallConv::TAIL
+        | CallConv::X86_64_SYSV
+        | CallConv::CXX_FAST_TLS => C,
+        CallConv::PRESERVE_MOST | CallConv::PRESERVE_ALL => Convention { like_c: (true, false), ..C },
+        CallConv::PRESERVE_NONE => Convention { gprs: &[12, 13, 14, 15, RDI, RSI, RDX, RCX, 8, 9, 11, RAX], ..foreign },
+        CallConv::WIN64 => Convention { gprs: WINDOWS_GPRS, xmms: 4, ..foreign },
+        CallConv::SWIFT => Convention { result_gprs: &[RAX, RDX, RCX, 8], result_xmms: (4, 4), ..foreign },
+        CallConv::X86_REG_CALL => {
+            Convention { gprs: REG_CALL_GPRS, xmms: 16, result_gprs: REG_CALL_GPRS, result_xmms: (16, 16), ..foreign }
+        }
+        CallConv::X86_VECTOR_CALL => return Err(Error::unsupported("the calling convention `x86_vectorcallcc`")),
+        CallConv::SWIFT_TAIL => return Err(Error::unsupported("the calling convention `swifttailcc`")),
+        CallConv(number) => return Err(Error::unsupported(format_args!("the calling convention `cc {number}`"))),
+    })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Gpr(u8),
+    /// The low or high half of a `ymm` register: twice its number, plus one for the high half.
+    Vector(u8),
+    /// An offset into the arguments on the stack.
+    Stack(u32),
+    /// The part is a pointer, and what it points to is copied to the stack.
+    Copy {
+        offset: u32,
+        size: u32,
+    },
+    /// A result on the x87 stack. The two parts of a `long double` share one register.
+    X87,
+}
+
+/// One part of an argument or a result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    pub part: ir::Type,
+    pub place: Place,
+    /// For an integer that travels extended to 32 bits: its width, and whether it is signed.
+    pub extend: Option<(u8, bool)>,
+}
+
+impl Piece {
+    /// The type that it travels as.
+    pub fn wire(self) -> ir::Type {
+        match self.place {
+            Place::Vector(_) if self.part == I16 => F32,
+            _ if self.extend.is_some() => I32,
+            _ => self.part,
+        }
+    }
+}
+
+/// What decides how a function is called, apart from its arguments.
+#[derive(Clone, Copy)]
+pub struct Prototype {
+    pub conv: CallConv,
+    pub variadic: bool,
+    pub result: Type,
+    pub result_flags: ParamFlags,
+    /// Of the function being compiled, whose CPU features say how wide its vector registers are.
+    pub context: FunctionFlags,
+}
+
+impl Prototype {
+    pub fn c(result: Type) -> Self {
+        Self {
+            conv: CallConv::C,
+            variadic: false,
+            result,
+            result_flags: ParamFlags::empty(),
+            context: FunctionFlags::empty(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Abi {
+    pub prototype: Prototype,
+    /// A piece for each part of each argument, after one for the hidden pointer if there is one.
+    pub args: SmallVec<[Piece; 8]>,
+    pub results: SmallVec<[Piece; 2]>,
+    /// The result does not fit the registers, so it is stored through a hidden first argument.
+    pub hidden_result: bool,
+    /// The argument piece that comes back in `rax`, as a pointer to the result does.
+    pub returned_pointer: Option<usize>,
+    pub gprs: u8,
+    pub xmms: u8,
+    pub stack_bytes: u32,
+    pub stack_align: u32,
+    like_c: (bool, bool),
+}
+
+impl Abi {
+    pub fn new(types: &Types, prototype: Prototype, args: impl Iterator<Item = (Type, ParamAttrs)>) -> Result<Self> {
+        let convention = convention(prototype.conv)?;
+        let abi = Self {
+            prototype,
+            args: SmallVec::new(),
+            results: SmallVec::new(),
+            hidden_result: false,
+            returned_pointer: None,
+            gprs: 0,
+            xmms: 0,
+            stack_bytes: if prototype.conv == CallConv::WIN64 { 32 } else { 0 },
+            stack_align: 16,
+            like_c: convention.like_c,
+        };
+        let mut classifier = Classifier { types, convention, abi };
+        classifier.result()?;
+        for (ty, attributes) in args {
+            classifier.argument(ty, attributes)?;
+        }
+        Ok(classifier.abi)
+    }
+
+    /// Whether Cranelift can make the call itself.
+    pub fn is_plain_call(&self) -> bool {
+        self.like_c.0 && self.stack_align <= 16
+    }
+
+    /// Whether Cranelift can take the call itself.
+    pub fn is_plain_entry(&self) -> bool {
+        self.like_c.1
+    }
+
+    /// Whether Cranelift's convention for tail calls is the same as C's for this function.
+    pub fn suits_tail_calls(&self) -> bool {
+        let integers = self.results.iter().filter(|piece| matches!(piece.place, Place::Gpr(_))).count();
+        self.like_c == (true, true) && self.stack_bytes == 0 && integers <= 1
+    }
+
+    /// Whether a function with this convention can end by jumping to one with `other`.
+    pub fn can_jump_to(&self, other: &Self, indirect: bool) -> bool {
+        self.suits_tail_calls()
+            && other.suits_tail_calls()
+            && !(self.prototype.variadic || (other.prototype.variadic && indirect))
+            && !(self.hidden_result || other.hidden_result)
+            && (&self.results, self.returned_pointer) == (&other.results, other.returned_pointer)
+    }
+
+    pub fn is_windows(&self) -> bool {
+        self.prototype.conv == CallConv::WIN64
+    }
+
+    pub fn has_wide_vectors(&self) -> bool {
+        self.prototype.context.contains(FunctionFlags::AVX)
+    }
+}
+
+struct Classifier<'a> {
+    types: &'a Types,
+    convention: Convention,
+    abi: Abi,
+}
+
+fn extension(types: &Types, ty: Type, flags: ParamFlags) -> Option<(u8, bool)> {
+    if !flags.intersects(ParamFlags::SIGN_EXTEND | ParamFlags::ZERO_EXTEND) {
+        return None;
+    }
+    let bits = types.int_bits(ty).filter(|&bits| bits < 32)?;
+    Some((bits as u8, flags.contains(ParamFlags::SIGN_EXTEND)))
+}
+
+impl Classifier<'_> {
+    /// The members of `ty` that are placed one by one.
+    fn leaves(&self, ty: Type) -> Result<SmallVec<[Type; 4]>> {
+        repr::check(self.types, ty)?;
+        let mut leaves = SmallVec::new();
+        repr::for_each_leaf(self.types, ty, 0, &mut |leaf, _| match repr::repr(self.types, leaf) {
+            Repr::Lanes { element, lanes } => leaves.extend((0..lanes).map(|_| element)),
+            _ => leaves.push(leaf),
+        });
+        Ok(leaves)
+    }
+
+    /// How many parts of a vector share a register.
+    fn parts_per_register(&mut self, leaf: Type, parts: usize) -> Result<usize> {
+        if parts > 2 && self.abi.prototype.context.contains(FunctionFlags::AVX512) {
+            let ty = self.types.display(leaf);
+            return Err(Error::unsupported(format_args!("passing `{ty}` in an AVX-512 register")));
+        }
+        if parts == 1 || !self.abi.has_wide_vectors() {
+            return Ok(1);
+        }
+        self.abi.like_c = (false, false);
+        Ok(2)
+    }
+
+    fn result(&mut self) -> Result<()> {
+        let Prototype { result, result_flags, .. } = self.abi.prototype;
+        let (mut gprs, mut xmms, mut x87) = (self.convention.result_gprs.iter(), 0, 0);
+        let (like_c, mut fits) = (self.abi.like_c, true);
+        for leaf in self.leaves(result)? {
+            let (parts, repr) = (repr::part_types(self.types, leaf), repr::repr(self.types, leaf));
+            let (scalars, vectors) = self.convention.result_xmms;
+            let per_register =
+                if matches!(repr, Repr::Simd(_)) { self.parts_per_register(leaf, parts.len())? } else { 1 };
+            for (at, &part) in parts.iter().enumerate() {
+                let place = match repr {
+                    Repr::Int(_) | Repr::Wide(_) => gprs.next().map(|&gpr| Place::Gpr(gpr)),
+                    Repr::Soft(FloatKind::X86Fp80) => Some(Place::X87),
+                    Repr::Float(_) if xmms >= scalars => Some(Place::X87),
+                    _ => {
+                        xmms = xmms.saturating_add(u8::from(at % per_register == 0));
+                        (xmms <= vectors).then(|| Place::Vector(2 * (xmms - 1) + (at % per_register) as u8))
+                    }
+                };
+                x87 += usize::from(place == Some(Place::X87) && at == 0);
+                fits &= place.is_some() && x87 <= 2;
+                let extend = extension(self.types, result, result_flags);
+                self.abi.results.extend(place.map(|place| Piece { part, place, extend }));
+            }
+        }
+        if !fits {
+            self.abi.results.clear();
+            self.abi.like_c = like_c;
+            self.abi.hidden_result = true;
+            return self.argument(Type::PTR, ParamAttrs { flags: ParamFlags::STRUCT_RETURN, ..ParamAttrs::default() });
+        }
+        if xmms > 2 {
+            self.abi.like_c = (false, false);
+        }
+        Ok(())
+    }
+
+    fn argument(&mut self, ty: Type, attributes: ParamAttrs) -> Result<()> {
+        let extend = extension(self.types, ty, attributes.flags);
+        let special = ParamFlags::all() - ParamFlags::SIGN_EXTEND - ParamFlags::ZERO_EXTEND - ParamFlags::IN_REG;
+        if (attributes.flags.intersects(special) || attributes.by_value.is_some()) && self.special(ty, attributes)? {
+            return Ok(());
+        }
+        if let Some(part) = repr::machine_type(ty) {
+            let place = if part.is_int() { self.integer()? } else { self.float(8)? };
+            self.abi.args.push(Piece { part, place, extend });
+            return Ok(());
+        }
+        self.leaves(ty)?.into_iter().try_for_each(|leaf| self.leaf(leaf, extend))
+    }
+
+    /// Places an argument whose attributes decide where it goes, or returns false.
+    fn special(&mut self, ty: Type, attributes: ParamAttrs) -> Result<bool> {
+        let (flags, swift) = (attributes.flags, self.abi.prototype.conv == CallConv::SWIFT);
+        if flags.intersects(ParamFlags::IN_ALLOCA | ParamFlags::SWIFT_ERROR) {
+            return Err(Error::unsupported("an `inalloca`, `preallocated` or `swifterror` argument"));
+        }
+        if repr::repr(self.types, ty) != Repr::Int(64) {
+            return Err(Error::unsupported(format_args!("a pointer's attribute on `{}`", self.types.display(ty))));
+        }
+        let place = if let Some(copied) = attributes.by_value {
+            if self.abi.is_windows() {
+                return Err(Error::unsupported("`byval` with the calling convention `win64cc`"));
+            }
+            let info = &self.types[copied];
+            let offset = self.stack(info.size.max(8), attributes.align.map_or(info.align, |align| align.bytes()))?;
+            Place::Copy { offset, size: info.size as u32 }
+        } else {
+            let register = match flags {
+                _ if flags.contains(ParamFlags::NEST) => 10,
+                _ if flags.contains(ParamFlags::SWIFT_SELF) => 13,
+                _ if flags.contains(ParamFlags::SWIFT_ASYNC) => 14,
+                _ if swift => RAX,
+                _ => {
+                    self.abi.returned_pointer = self.abi.results.is_empty().then_some(self.abi.args.len());
+                    return Ok(false);
+                }
+            };
+            self.abi.like_c = (false, false);
+            Place::Gpr(register)
+        };
+        self.abi.args.push(Piece { part: I64, place, extend: None });
+        Ok(true)
+    }
+
+    fn leaf(&mut self, leaf: Type, extend: Option<(u8, bool)>) -> Result<()> {
+        let (parts, repr) = (repr::part_types(self.types, leaf), repr::repr(self.types, leaf));
+        let conv = self.abi.prototype.conv;
+        let is_large = parts.len() > 1 || parts[0].is_vector();
+        if (is_large && conv == CallConv::WIN64) || (leaf == Type::X86_FP80 && conv == CallConv::X86_REG_CALL) {
+            return Err(Error::unsupported(format_args!(
+                "passing `{}` with `cc {}`",
+                self.types.display(leaf),
+                conv.0
+            )));
+        }
+        let together = match repr {
+            Repr::Soft(FloatKind::X86Fp80) => 2,
+            Repr::Wide(..=128) if usize::from(self.abi.gprs) + 2 > self.convention.gprs.len() => 2,
+            Repr::Simd(_) => self.parts_per_register(leaf, parts.len())?,
+            _ => 1,
+        };
+        for group in parts.chunks(together) {
+            let first = match repr {
+                Repr::Simd(_) if together == 2 && self.abi.prototype.variadic => Place::Stack(self.stack(32, 32)?),
+                Repr::Simd(_) | Repr::Soft(FloatKind::Fp128) => self.float(16 * together as u64)?,
+                _ if together == 2 => Place::Stack(self.stack(16, 16)?),
+                Repr::Int(_) | Repr::Wide(_) => self.integer()?,
+                _ => self.float(8)?,
+            };
+            let second = match first {
+                Place::Stack(offset) => Place::Stack(offset + group[0].bytes()),
+                Place::Vector(low) => Place::Vector(low + 1),
+                other => other,
+            };
+            self.abi.args.extend(group.iter().zip([first, second]).map(|(&part, place)| Piece { part, place, extend }));
+        }
+        Ok(())
+    }
+
+    fn integer(&mut self) -> Result<Place> {
+        let Some(&gpr) = self.convention.gprs.get(usize::from(self.abi.gprs)) else {
+            return self.stack(8, 8).map(Place::Stack);
+        };
+        self.abi.gprs += 1;
+        // On Windows, an argument uses up a register of each kind.
+        self.abi.xmms += u8::from(self.abi.is_windows());
+        Ok(Place::Gpr(gpr))
+    }
+
+    fn float(&mut self, size: u64) -> Result<Place> {
+        if self.abi.xmms == self.convention.xmms {
+            return self.stack(size, size).map(Place::Stack);
+        }
+        self.abi.xmms += 1;
+        self.abi.gprs += u8::from(self.abi.is_windows());
+        Ok(Place::Vector(2 * (self.abi.xmms - 1)))
+    }
+
+    fn stack(&mut self, size: u64, align: u64) -> Result<u32> {
+        let offset = u64::from(self.abi.stack_bytes).next_multiple_of(align);
+        let end = (offset + size).next_multiple_of(8);
+        if end.max(align) > STACK_BYTES {
+            return Err(Error::limit(format!("a call passes more than {STACK_BYTES} bytes on the stack")));
+        }
+        self.abi.stack_bytes = end as u32;
+        self.abi.stack_align = self.abi.stack_align.max(align as u32);
+        Ok(offset as u32)
+    }
+}

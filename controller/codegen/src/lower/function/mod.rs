@@ -1,0 +1,153 @@
+//! Lowers one body, block by block.
+
+mod asm;
+mod calls;
+mod constants;
+mod control;
+mod exceptions;
+mod instructions;
+mod operands;
+mod switch;
+
+use std::cell::OnceCell;
+
+use cranelift_codegen::ir;
+use farjit_ir::{
+    Block, Body, Cfg, Error, FunctionFlags, GlobalKind, Inst, Module, Op, Result, StackLayout, Value, Values,
+};
+
+use self::calls::CallSurvey;
+use self::control::Edges;
+use self::exceptions::PadTable;
+use self::operands::Slot;
+use super::abi::{Abi, Entry, Prototype};
+use super::ops::Emitter;
+use super::{Environment, Unit};
+use crate::{Clif, Traits};
+
+pub struct Lowering<'a> {
+    pub unit: &'a Unit,
+    pub module: &'a Module,
+    pub environment: &'a dyn Environment,
+    pub body: &'a Body,
+    pub values: &'a Values,
+    pub e: &'a Emitter<'a>,
+    pub entry: Entry,
+    pub flags: FunctionFlags,
+    /// Set when the function looks at its own frame, which inlining would change.
+    pub sees_frame: bool,
+    stack: StackLayout,
+    slots: Vec<Slot>,
+    /// The parts of the values that have several.
+    parts: Vec<ir::Value>,
+    /// How much more work the constant that is being built may take.
+    constant_budget: u32,
+    use_counts: OnceCell<Vec<u32>>,
+    edges: Edges,
+    pads: PadTable,
+    /// A buffer for each call that returns twice and has yet to be lowered.
+    snapshots: Vec<ir::Value>,
+}
+
+pub fn lower(unit: &Unit, body: &Body, cfg: &Cfg, environment: &dyn Environment) -> Result<Clif> {
+    let module = &*unit.module;
+    let declared = &module[body.function];
+    let (GlobalKind::Function { conv, attributes }, Some(signature)) =
+        (&declared.kind, module.types.signature(declared.ty))
+    else {
+        return Err(Error::malformed("it is not a function"));
+    };
+    let flags = attributes.function;
+    let prototype = Prototype {
+        conv: *conv,
+        variadic: signature.variadic,
+        result: signature.result,
+        result_flags: attributes.result,
+        context: flags,
+    };
+    let abi = Abi::new(
+        &module.types,
+        prototype,
+        signature.params.iter().enumerate().map(|(at, &ty)| (ty, attributes.param(at))),
+    )?;
+    let stack = StackLayout::new(module, body, cfg)?;
+    let survey = CallSurvey::new(module, body, &abi);
+    let is_dynamic = |inst: &Inst| matches!(inst.op, Op::Alloca { .. }) && stack.offset(inst.result).is_none();
+    let moves_frame = survey.returning_twice > 0 || body.insts.iter().any(is_dynamic);
+
+    let e = Emitter::new(&module.types, unit.features);
+    let mut entry = e.enter(abi, survey.needs_bridge || (survey.must_tail && moves_frame));
+    e.open_frame(stack.size, stack.align, moves_frame)?;
+    e.save_unnamed_arguments(&mut entry);
+    let arguments: Vec<_> = e.arguments(&entry, &signature.params).collect();
+    let mut lowering = Lowering {
+        unit,
+        module,
+        environment,
+        body,
+        values: &body.values,
+        e: &e,
+        entry,
+        flags,
+        sees_frame: signature.variadic,
+        stack,
+        slots: vec![Slot::Constant; body.values.defs.len()],
+        parts: Vec::new(),
+        constant_budget: 0,
+        use_counts: OnceCell::new(),
+        edges: Edges::default(),
+        pads: PadTable::default(),
+        snapshots: (0..survey.returning_twice).map(|_| e.snapshot_buffer()).collect(),
+    };
+    for (at, argument) in arguments.into_iter().enumerate() {
+        lowering.define(Value::new(at), argument);
+    }
+    let entry = match flags.contains(FunctionFlags::NAKED) {
+        true => Some(lowering.naked_entry()?),
+        false => lowering.blocks(cfg).map(|()| lowering.entry.thunk())?,
+    };
+    if entry.is_some() {
+        return Err(Error::unsupported("this calling convention"));
+    }
+    let handles_own_frame = moves_frame || entry.is_some();
+    let traits = Traits {
+        handles_own_frame,
+        strict_fp: flags.contains(FunctionFlags::STRICT_FP),
+        never_inline: handles_own_frame || lowering.sees_frame || flags.contains(FunctionFlags::NO_INLINE),
+        always_inline: flags.contains(FunctionFlags::ALWAYS_INLINE),
+    };
+    let exceptions = lowering.exceptions()?;
+    e.close_frame();
+    Ok(Clif { thunks: e.take_thunks(), function: e.b.finish(), exceptions, traits })
+}
+
+impl Lowering<'_> {
+    fn blocks(&mut self, cfg: &Cfg) -> Result<()> {
+        self.declare_blocks(cfg)?;
+        // Tail calls bypass the block that would return their result, and may leave nothing that leads to it.
+        let mut bypassed = Vec::new();
+        for &block in cfg.order() {
+            if !self.edges.is_reached(block)
+                && matches!(self.body.terminator(block).op, Op::Return(_))
+                && self.edges.is_bypassed(block)
+            {
+                bypassed.push(block);
+            } else {
+                self.block(block)?;
+            }
+        }
+        bypassed.retain(|&block| self.edges.is_reached(block));
+        bypassed.into_iter().try_for_each(|block| self.block(block))
+    }
+
+    fn block(&mut self, block: Block) -> Result<()> {
+        self.start_block(block);
+        let mut rest = self.body.block(block);
+        while let [inst, ..] = rest {
+            let lowered = self.instruction(block, rest).map_err(|error| error.at(self.module.position(inst.offset)))?;
+            self.e.release_scratch();
+            rest = &rest[lowered..];
+        }
+        Ok(())
+    }
+}

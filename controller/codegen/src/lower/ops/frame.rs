@@ -1,0 +1,154 @@
+//! A function's memory on the stack: its allocas, and scratch space for one instruction at a time.
+//!
+//! Cranelift addresses spills from the stack pointer, which therefore cannot simply be lowered. A function that
+//! needs more stack calls a helper that *moves the spill area* down and hands over the gap. The memory is then
+//! on the real stack, so `longjmp`, exceptions, signals and switched stacks treat it as they do natively. Such a
+//! function takes its fixed allocas from the first gap, because what has an address must not move.
+
+use std::cell::Cell;
+
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{Inst, InstBuilder, StackSlot, StackSlotData, StackSlotKind, Value};
+use farjit_ir::{Error, Result};
+
+use super::{Address, Emitter};
+
+/// Cranelift's own limit is twice this.
+const FRAME_BYTES: u64 = 1 << 29;
+const STACK_ALIGN: u64 = 16;
+
+#[derive(Default)]
+pub struct Frame {
+    base: Cell<Base>,
+    slot: Cell<Option<StackSlot>>,
+    /// Where scratch space starts, is now, and has reached.
+    fixed: Cell<u64>,
+    top: Cell<u64>,
+    size: Cell<u64>,
+    /// Room for rounding the base up.
+    slack: Cell<u64>,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Base {
+    #[default]
+    Slot,
+    Aligned(Value),
+    Moving {
+        base: Value,
+        spill_size: Value,
+        /// The constant that says how much to take, which is known only at the end.
+        size: Inst,
+    },
+}
+
+impl Emitter<'_> {
+    /// Sets the frame up, in the entry block, with the first `size` bytes for allocas.
+    pub fn open_frame(&self, size: u64, align: u64, moving: bool) -> Result<()> {
+        let (b, frame) = (&self.b, &self.frame);
+        if size.saturating_add(align) > FRAME_BYTES {
+            return Err(Error::limit(format!("its allocas take more than {FRAME_BYTES} bytes")));
+        }
+        frame.top.set(size);
+        self.keep_scratch();
+        if moving {
+            let spill_size = self.call_helper("farjit.frame.size", &[], &[I64])[0];
+            let size = b.constant(I64, 0);
+            // The unwinder finds saved registers in the first spill area, so the gap is made wide enough to spare it.
+            let base = self.grow_stack_by(b.iadd(size, spill_size), align, spill_size);
+            let size = b.function().dfg.value_def(size).unwrap_inst();
+            frame.base.set(Base::Moving { base, spill_size, size });
+        } else if align > STACK_ALIGN {
+            frame.slack.set(align);
+            let base = b.band(self.frame_value(align - 1), b.constant(I64, align.wrapping_neg()));
+            frame.base.set(Base::Aligned(base));
+        }
+        Ok(())
+    }
+
+    pub fn close_frame(&self) {
+        let size = self.frame.size.get().next_multiple_of(STACK_ALIGN) + self.frame.slack.get();
+        let mut function = self.b.function_mut();
+        if let Some(slot) = self.frame.slot.get() {
+            function.sized_stack_slots[slot].size = size as u32;
+        }
+        if let Base::Moving { size: constant, .. } = self.frame.base.get() {
+            function.replace(constant).iconst(I64, size as i64);
+        }
+    }
+
+    /// The offset of `size` bytes, aligned to 16, that last until [`Self::release_scratch`].
+    pub fn scratch_offset(&self, size: u64) -> u64 {
+        let offset = self.frame.top.get().next_multiple_of(STACK_ALIGN);
+        self.frame.top.set(offset + size);
+        self.frame.size.set(self.frame.size.get().max(offset + size));
+        offset
+    }
+
+    pub fn scratch(&self, size: u64) -> Address {
+        self.frame_address(self.scratch_offset(size))
+    }
+
+    #[inline]
+    pub fn release_scratch(&self) {
+        self.frame.top.set(self.frame.fixed.get());
+    }
+
+    /// Makes the scratch space taken so far last as long as the function.
+    pub fn keep_scratch(&self) {
+        self.frame.fixed.set(self.frame.top.get());
+        self.frame.size.set(self.frame.size.get().max(self.frame.top.get()));
+    }
+
+    #[inline]
+    pub fn frame_address(&self, offset: u64) -> Address {
+        match self.frame.base.get() {
+            Base::Slot => Address::at(self.frame_value(offset)),
+            Base::Aligned(base) | Base::Moving { base, .. } => Address::at(base).plus(offset),
+        }
+    }
+
+    #[inline]
+    pub fn frame_value(&self, offset: u64) -> Value {
+        match self.frame.base.get() {
+            Base::Aligned(base) | Base::Moving { base, .. } => self.b.offset(base, offset as i64),
+            Base::Slot => self.b.with(|cursor| {
+                let data = || StackSlotData::new(StackSlotKind::ExplicitSlot, 0, STACK_ALIGN.ilog2() as u8);
+                let slot = self.frame.slot.get().unwrap_or_else(|| cursor.func.create_sized_stack_slot(data()));
+                self.frame.slot.set(Some(slot));
+                cursor.ins().stack_addr(I64, slot, offset as i32)
+            }),
+        }
+    }
+
+    /// The size of the area that moves, in a function whose frame does.
+    pub fn spill_size(&self) -> Option<Value> {
+        if let Base::Moving { spill_size, .. } = self.frame.base.get() { Some(spill_size) } else { None }
+    }
+
+    pub fn grow_stack(&self, bytes: Value, align: u64) -> Value {
+        self.grow_stack_by(bytes, align, self.spill_size().expect("the function was found to need a moving frame"))
+    }
+
+    fn grow_stack_by(&self, bytes: Value, align: u64, spill_size: Value) -> Value {
+        let align = self.b.constant(I64, align.max(STACK_ALIGN));
+        self.call_helper("farjit.frame.grow", &[bytes, align, spill_size], &[I64])[0]
+    }
+
+    pub fn stack_pointer(&self) -> Value {
+        self.call_helper("farjit.frame.top", &[], &[I64])[0]
+    }
+
+    pub fn restore_stack(&self, saved: Value) {
+        if let Some(spill_size) = self.spill_size() {
+            self.call_helper("farjit.frame.restore", &[saved, spill_size], &[]);
+        }
+    }
+
+    /// Room for the spill area and the saved registers, as `farjit.frame.call_twice` keeps them.
+    pub fn snapshot_buffer(&self) -> Value {
+        const REGISTER_BYTES: i64 = 64;
+        let spill_size = self.spill_size().expect("a function that returns twice needs a moving frame");
+        self.grow_stack(self.b.offset(spill_size, REGISTER_BYTES), STACK_ALIGN)
+    }
+}

@@ -1,0 +1,89 @@
+//! Calls and entries in any convention, through a *register file* in memory.
+//!
+//! The file has the 16 integer registers by number, at 128 an address to go on to instead of returning, and from
+//! 144 the 16 vector registers, 32 bytes apart. `rsp` and `rbp` are never loaded from it.
+
+use std::arch::naked_asm;
+
+/// Every register but `rax`, `rsp` and `rbp`, to or from the file at `$base`.
+macro_rules! transfer {
+    (@each $line:expr, $vectors:expr) => {
+        concat!(
+            ".set at, 0\n",
+            ".irp gpr, none, rcx, rdx, rbx, none, none, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15\n",
+            ".ifnc \\gpr, none\n", $line, "\n.endif\n.set at, at + 8\n.endr\n",
+            ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15\n", $vectors, "\n.endr",
+        )
+    };
+    (load $base:literal, $move:literal, $vector:literal) => {
+        transfer!(@each concat!("mov \\gpr, [", $base, " + at]"), concat!($move, " ", $vector, "\\n, [", $base, " + 144 + 32 * \\n]"))
+    };
+    (store $base:literal, $move:literal, $vector:literal) => {
+        transfer!(@each concat!("mov [", $base, " + at], \\gpr"), concat!($move, " [", $base, " + 144 + 32 * \\n], ", $vector, "\\n"))
+    };
+}
+
+macro_rules! bridge {
+    ($call:ident, $enter:ident, $move:tt, $vector:tt, $after_store:literal) => {
+        /// `(file, function, stack arguments, their size, their alignment)`: calls with the file's registers, and
+        /// then fills it with those that come back.
+        #[unsafe(naked)]
+        pub(super) unsafe extern "C" fn $call() {
+            naked_asm!(
+                ".cfi_startproc",
+                "push rbp; .cfi_def_cfa_offset 16; .cfi_offset rbp, -16",
+                "mov rbp, rsp; .cfi_def_cfa_register rbp",
+                "push rbx; push r12; push r13; push r14; push r15",
+                ".cfi_offset rbx, -24; .cfi_offset r12, -32; .cfi_offset r13, -40; .cfi_offset r14, -48; .cfi_offset r15, -56",
+                "push rdi; push rsi",
+                "mov rax, rdi",
+                "sub rsp, rcx; neg r8; and rsp, r8",
+                "jrcxz 2f",
+                "mov rdi, rsp; mov rsi, rdx; rep movsb",
+                "2:",
+                transfer!(load "rax", $move, $vector),
+                "mov rax, [rax]",
+                "call qword ptr [rbp - 56]",
+                "push rax; mov rax, [rbp - 48]; pop qword ptr [rax]",
+                transfer!(store "rax", $move, $vector),
+                $after_store,
+                "lea rsp, [rbp - 40]",
+                "pop r15; pop r14; pop r13; pop r12; pop rbx",
+                "pop rbp; .cfi_def_cfa rsp, 8",
+                "ret",
+                ".cfi_endproc",
+            )
+        }
+
+        /// Jumped to with the caller's `rax` pushed, and in `rax` a C function of `(file, stack arguments)`. Every
+        /// register that this does not change in the file is preserved.
+        #[unsafe(naked)]
+        pub(super) unsafe extern "C" fn $enter() {
+            naked_asm!(
+                ".cfi_startproc; .cfi_def_cfa_offset 16",
+                "push rbp; .cfi_def_cfa_offset 24; .cfi_offset rbp, -24",
+                "mov rbp, rsp; .cfi_def_cfa_register rbp",
+                "sub rsp, 664",
+                transfer!(store "rsp", $move, $vector),
+                $after_store,
+                "mov rcx, [rbp + 8]; mov [rsp], rcx",
+                "mov qword ptr [rsp + 128], 0",
+                "mov rdi, rsp; lea rsi, [rbp + 24]",
+                "call rax",
+                "mov rax, [rsp + 128]; mov [rbp + 8], rax; test rax, rax",
+                transfer!(load "rsp", $move, $vector),
+                "mov rax, [rsp]",
+                "leave; .cfi_def_cfa rsp, 16; .cfi_restore rbp",
+                "lea rsp, [rsp + 8]; .cfi_def_cfa_offset 8",
+                "jnz 2f",
+                "ret",
+                "2:",
+                "jmp qword ptr [rsp - 8]",
+                ".cfi_endproc",
+            )
+        }
+    };
+}
+
+bridge!(call, enter, "movups", "xmm", "");
+bridge!(call_avx, enter_avx, "vmovups", "ymm", "vzeroupper");

@@ -1,0 +1,144 @@
+//! Dynamic `alloca` and `setjmp`, for code that addresses its spills from the stack pointer.
+//!
+//! The caller keeps a frame pointer. Its *spill area* starts at its stack pointer, has a fixed size that is a
+//! multiple of 16, and holds nothing whose address is taken, so it can be moved or restored from a copy.
+
+use std::arch::naked_asm;
+
+/// Gives the size of the spill area, while it still ends at the frame pointer.
+#[unsafe(naked)]
+pub(super) unsafe extern "C" fn size() {
+    naked_asm!("lea rax, [rbp - 8]", "sub rax, rsp", "ret")
+}
+
+/// Gives the caller's stack pointer.
+#[unsafe(naked)]
+pub(super) unsafe extern "C" fn top() {
+    naked_asm!("lea rax, [rsp + 8]", "ret")
+}
+
+/// `(bytes, align, spill size)`: moves the spill area down, and gives the memory that this frees.
+#[unsafe(naked)]
+pub(super) unsafe extern "C" fn grow() {
+    naked_asm!(
+        "pop r11",
+        "mov r8, rsp",
+        "lea rax, [rsp + rdx]",
+        "sub rax, rdi",
+        "neg rsi",
+        "and rax, rsi",
+        "mov r9, rax",
+        "sub r9, rdx",
+        // Each page is touched on the way down, so that a guard page cannot be jumped over.
+        "2:",
+        "mov rcx, rsp",
+        "sub rcx, r9",
+        "cmp rcx, 4096",
+        "jbe 3f",
+        "sub rsp, 4096",
+        "test [rsp], ecx",
+        "jmp 2b",
+        "3:",
+        "mov rsp, r9",
+        "xor ecx, ecx",
+        "jmp 5f",
+        "4:",
+        "movups xmm0, [r8 + rcx]",
+        "movups [rsp + rcx], xmm0",
+        "add rcx, 16",
+        "5:",
+        "cmp rcx, rdx",
+        "jb 4b",
+        "push r11",
+        "ret",
+    )
+}
+
+/// `(an earlier stack pointer, spill size)`: moves the spill area back up.
+#[unsafe(naked)]
+pub(super) unsafe extern "C" fn restore() {
+    naked_asm!(
+        "pop r11",
+        "jmp 3f",
+        "2:",
+        "movups xmm0, [rsp + rsi]",
+        "movups [rdi + rsi], xmm0",
+        "3:",
+        "sub rsi, 16",
+        "jae 2b",
+        "mov rsp, rdi",
+        "push r11",
+        "ret",
+    )
+}
+
+/// `(a, b, c, function, snapshot, spill size)`: calls `function(a, b, c)`. Each time that it returns, the caller's
+/// spills and registers are as they were at the call.
+///
+/// The snapshot has the return address, the size, five registers, a spare word and then the spill area. Only
+/// `rbx`, which points to it, `rbp` and `rsp` have to survive until a later return.
+#[unsafe(naked)]
+pub(super) unsafe extern "C" fn call_twice() {
+    naked_asm!(
+        "pop qword ptr [r8]",
+        "mov [r8 + 8], r9",
+        "mov [r8 + 16], rbx",
+        "mov [r8 + 24], r12",
+        "mov [r8 + 32], r13",
+        "mov [r8 + 40], r14",
+        "mov [r8 + 48], r15",
+        "mov rbx, r8",
+        "jmp 3f",
+        "2:",
+        "movups xmm0, [rsp + r9]",
+        "movups [rbx + r9 + 64], xmm0",
+        "3:",
+        "sub r9, 16",
+        "jae 2b",
+        "xor eax, eax",
+        "call rcx",
+        "mov r9, [rbx + 8]",
+        "jmp 5f",
+        "4:",
+        "movups xmm0, [rbx + r9 + 64]",
+        "movups [rsp + r9], xmm0",
+        "5:",
+        "sub r9, 16",
+        "jae 4b",
+        "push qword ptr [rbx]",
+        "mov r12, [rbx + 24]",
+        "mov r13, [rbx + 32]",
+        "mov r14, [rbx + 40]",
+        "mov r15, [rbx + 48]",
+        "mov rbx, [rbx + 16]",
+        "ret",
+    )
+}
+
+/// `__builtin_setjmp`, called through [`call_twice`]. The buffer has five words.
+#[unsafe(naked)]
+pub(super) unsafe extern "C" fn setjmp() {
+    naked_asm!(
+        "mov [rdi], rbp",
+        "mov rax, [rsp]",
+        "mov [rdi + 8], rax",
+        "lea rax, [rsp + 8]",
+        "mov [rdi + 16], rax",
+        "mov [rdi + 24], rbx",
+        "xor eax, eax",
+        "ret",
+    )
+}
+
+/// `__builtin_longjmp`.
+#[unsafe(naked)]
+pub(super) unsafe extern "C" fn longjmp() {
+    naked_asm!(
+        "mov rbp, [rdi]",
+        "mov rcx, [rdi + 8]",
+        "mov rbx, [rdi + 24]",
+        "mov rsp, [rdi + 16]",
+        "mov eax, 1",
+        "jmp rcx",
+    )
+}
