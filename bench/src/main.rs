@@ -3,6 +3,7 @@
 
 mod corpus;
 mod measure;
+mod memory;
 mod race;
 mod report;
 mod runners;

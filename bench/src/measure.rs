@@ -1,10 +1,8 @@
 //! Measures one run of a command, and checks what it prints.
 
-use std::collections::HashMap;
-use std::fs;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,7 +10,7 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use crate::Result;
+use crate::{Result, memory};
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
@@ -26,16 +24,23 @@ pub enum Quantity {
 
 /// Fails unless the command succeeds and prints `expected`.
 pub fn measure(mut command: Command, quantity: Quantity, expected: &str) -> Result<f64> {
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    command.stdin(Stdio::null());
+    if quantity == Quantity::Mebibytes {
+        command = memory::behind_gate(&command);
+    }
+    command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     let (running, watched) = mpsc::channel();
-    let watcher = thread::spawn(move || watch(&watched, quantity));
+    thread::spawn(move || enforce_time_limit(&watched));
+
     let start = Instant::now();
-    let child = command.spawn().map_err(|error| format!("cannot run {}: {error}", command.get_program().display()))?;
-    running.send(child.id())?;
+    let mut child =
+        command.spawn().map_err(|error| format!("cannot run {}: {error}", command.get_program().display()))?;
+    let process = Pid::from_raw(child.id() as i32);
+    running.send(process)?;
+    let tracer = child.stdin.take().map(|gate| thread::spawn(move || memory::trace(process, gate)));
     let output = child.wait_with_output()?;
     let elapsed = start.elapsed();
-    drop(running);
-    let kibibytes = watcher.join().expect("the watcher does not panic");
+    let kibibytes = tracer.map(|tracer| tracer.join().expect("the tracer does not panic"));
 
     if !output.status.success() {
         let complaint = String::from_utf8_lossy(&output.stderr);
@@ -44,40 +49,19 @@ pub fn measure(mut command: Command, quantity: Quantity, expected: &str) -> Resu
     if output.stdout != expected.as_bytes() {
         return Err("its output differs from the native build's".into());
     }
-    Ok(match quantity {
-        Quantity::Milliseconds => elapsed.as_secs_f64() * 1e3,
-        Quantity::Mebibytes => kibibytes as f64 / 1024.0,
+    Ok(match kibibytes {
+        Some(kibibytes) => kibibytes.map_err(|error| format!("cannot trace it: {error}"))? as f64 / 1024.0,
+        None => elapsed.as_secs_f64() * 1e3,
     })
 }
 
-/// Follows the process that `running` names until the channel closes, and ends its group at the time limit. Returns
-/// the peak memory in KiB if that is wanted; looking disturbs the timing, so no run gives both.
-fn watch(running: &Receiver<u32>, quantity: Quantity) -> u64 {
-    let Ok(root) = running.recv() else { return 0 };
-    let (deadline, mut peaks) = (Instant::now() + TIME_LIMIT, HashMap::new());
-    while quantity == Quantity::Mebibytes && Instant::now() < deadline && running.try_recv() == Err(TryRecvError::Empty)
+/// Ends the process group that `running` names, unless the channel closes in time.
+fn enforce_time_limit(running: &Receiver<Pid>) {
+    if let Ok(group) = running.recv()
+        && running.recv_timeout(TIME_LIMIT) == Err(RecvTimeoutError::Timeout)
     {
-        note_peaks(root, &mut peaks);
-    }
-    if running.recv_timeout(deadline.saturating_duration_since(Instant::now())) == Err(RecvTimeoutError::Timeout) {
         // It may have ended by itself just now.
-        let _ = killpg(Pid::from_raw(root as i32), Signal::SIGKILL);
-    }
-    peaks.values().sum()
-}
-
-/// The kernel keeps each process's peak, so only growth after the last look is missed. The latest figure replaces
-/// earlier ones, because a child shows its parent's until it calls `exec`.
-fn note_peaks(root: u32, peaks: &mut HashMap<u32, u64>) {
-    let read = |path| fs::read_to_string(path).unwrap_or_default();
-    let mut pending = vec![root];
-    while let Some(process) = pending.pop() {
-        let status = read(format!("/proc/{process}/status").into());
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")?.trim().parse().ok());
-        peaks.extend(peak.map(|peak: u64| (process, peak)));
-        for thread in fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten() {
-            pending.extend(read(thread.path().join("children")).split_whitespace().flat_map(str::parse::<u32>));
-        }
+        let _ = killpg(group, Signal::SIGKILL);
     }
 }
 
@@ -116,8 +100,7 @@ mod tests {
 
     #[test]
     fn memory_is_summed_over_all_processes() {
-        // Each `dd` fills its buffer, and then blocks on the pipe until `sleep` ends.
-        let script = "for n in 1 2; do dd if=/dev/zero bs=32M count=1 | sleep 1 & done; wait";
+        let script = "for n in 1 2; do dd if=/dev/zero of=/dev/null bs=32M count=1 & done; wait";
         let mebibytes = measure(shell(script), Quantity::Mebibytes, "").unwrap();
         assert!((64.0..96.0).contains(&mebibytes), "{mebibytes}");
     }

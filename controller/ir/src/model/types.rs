@@ -358,7 +358,9 @@ impl fmt::Display for Spelling<'_> {
             TypeKind::Float(float) => f.write_str(float.name()),
             TypeKind::Pointer { address_space: 0 } => f.write_str("ptr"),
             TypeKind::Pointer { address_space } => write!(f, "ptr addrspace({address_space})"),
-            TypeKind::Struct { ref fields, packed } if fields.is_empty() => f.write_str(if packed { "<{}>" } else { "{}" }),
+            TypeKind::Struct { ref fields, packed } if fields.is_empty() => {
+                f.write_str(if packed { "<{}>" } else { "{}" })
+            }
             _ if self.depth == 0 => f.write_str("..."),
             TypeKind::Vector { element, lanes } => write!(f, "<{lanes} x {}>", self.part(element)),
             TypeKind::Array { element, len } => write!(f, "[{len} x {}]", self.part(element)),

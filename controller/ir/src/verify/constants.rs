@@ -6,7 +6,11 @@ use crate::{Block, Body, Error, GlobalId, GlobalKind, Result, Type, TypeKind, Va
 impl Scope<'_> {
     /// Also visits the constants that are only for calls. An error comes with the constant at fault.
     #[inline]
-    pub(super) fn check_constants(&self, body: Option<&Body>, mut only_for_calls: impl FnMut(Value)) -> std::result::Result<(), (Value, Error)> {
+    pub(super) fn check_constants(
+        &self,
+        body: Option<&Body>,
+        mut only_for_calls: impl FnMut(Value),
+    ) -> std::result::Result<(), (Value, Error)> {
         for (index, def) in self.values.defs.iter().enumerate() {
             if def.kind.is_constant() {
                 let value = Value::new(index);

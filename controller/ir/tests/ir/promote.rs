@@ -160,7 +160,8 @@ fn random_programs_compute_the_same_after_promotion() {
 #[test]
 fn functions_of_very_many_blocks_are_quick() {
     const BLOCKS: usize = 50_000;
-    let second_targets: [(fn(usize) -> usize, usize); 4] = [
+    type Target = fn(usize) -> usize;
+    let second_targets: [(Target, usize); 4] = [
         (|block| (block + 2).min(BLOCKS), 0),
         (|_| BLOCKS, 0),
         (|block| block.saturating_sub(1), 0),

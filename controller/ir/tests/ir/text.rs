@@ -8,7 +8,7 @@ use std::fmt::Write;
 use std::process::Command;
 use std::{env, fs, thread};
 
-use farjit_ir::{Error, ErrorKind, GlobalId, GlobalKind, Module, Result, ValueKind, limits, print};
+use farjit_ir::{Error, ErrorKind, GlobalId, ValueKind, limits, print};
 
 use crate::support::{decode, files, read};
 

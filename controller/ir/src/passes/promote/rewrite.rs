@@ -126,7 +126,9 @@ impl Rewriter<'_> {
             {
                 self.delete(inst.result);
             }
-            Op::Call(_) if survey.has_memory_calls && MemoryCall::of(self.module, self.out.body, inst).is_some_and(|call| self.replace(call)) => {}
+            Op::Call(_)
+                if survey.has_memory_calls
+                    && MemoryCall::of(self.module, self.out.body, inst).is_some_and(|call| self.replace(call)) => {}
             Op::Phi(_) | Op::Jump(_) => self.out.insts.push(*inst),
             _ => {
                 let copy = self.out.insts.push_mut(*inst);
