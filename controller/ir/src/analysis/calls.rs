@@ -12,21 +12,25 @@ impl Module {
         }
     }
 
-    /// Whether `body` calls `setjmp` or the like. Hand-written declarations lack the attribute, so names count too.
+    /// Whether any call in `body` [returns twice](Self::returns_twice).
     pub fn calls_returns_twice(&self, body: &Body) -> bool {
-        body.calls.iter().any(|call| {
-            self.call_flags(body, call).contains(FunctionFlags::RETURNS_TWICE)
-                || matches!(
-                    self.callee_name(body, call),
-                    b"setjmp"
-                        | b"_setjmp"
-                        | b"sigsetjmp"
-                        | b"__sigsetjmp"
-                        | b"getcontext"
-                        | b"vfork"
-                        | b"llvm.eh.sjlj.setjmp"
-                )
-        })
+        body.calls.iter().any(|call| self.returns_twice(body, call))
+    }
+
+    /// Whether `call` is of `setjmp` or the like. Hand-written declarations lack the attribute, so names count too.
+    #[inline]
+    pub fn returns_twice(&self, body: &Body, call: &Call) -> bool {
+        self.call_flags(body, call).contains(FunctionFlags::RETURNS_TWICE)
+            || matches!(
+                self.callee_name(body, call),
+                b"setjmp"
+                    | b"_setjmp"
+                    | b"sigsetjmp"
+                    | b"__sigsetjmp"
+                    | b"getcontext"
+                    | b"vfork"
+                    | b"llvm.eh.sjlj.setjmp"
+            )
     }
 
     #[inline]
