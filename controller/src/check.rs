@@ -1,0 +1,59 @@
+//! Finds everything in some modules that cannot run, without running or linking any of it.
+
+use std::sync::{Mutex, PoisonError};
+
+use farjit_codegen::lower::{Environment, Unit};
+use farjit_ir::{GlobalId, GlobalKind};
+use farjit_link::{SymbolRef, UnitId};
+use farjit_protocol::CpuFeatures;
+
+use crate::compile::{Pipeline, allowed_cpus, in_parallel};
+use crate::load::{Modules, is_note};
+use crate::{Error, Result, Stats, Tier, tools};
+
+/// In the order of the definitions.
+pub fn faults(modules: &Modules, features: CpuFeatures, tier: Tier) -> Vec<Error> {
+    let (stats, faults) = (Stats::default(), Mutex::new(Vec::new()));
+    let symbols: Vec<_> = modules.symbols().collect();
+    let check = |pipeline: &mut Pipeline<'_>, &(unit, symbol): &(&Unit, SymbolRef)| {
+        let checked = match modules.function(symbol) {
+            Some(function) => pipeline.guarded(function, |pipeline| {
+                let clif = pipeline.lower(function, pipeline.decode(function)?, &Unlinked)?;
+                pipeline.first_tier(function, &clif, tier).map(drop)
+            }),
+            None => check_variable(unit, GlobalId(symbol.index)),
+        };
+        if let Err(fault) = checked {
+            faults.lock().unwrap_or_else(PoisonError::into_inner).push((symbol, fault));
+        }
+    };
+    in_parallel(&symbols, allowed_cpus(), || Pipeline::new(features, &stats), check);
+    let mut faults = faults.into_inner().unwrap_or_else(PoisonError::into_inner);
+    faults.sort_by_key(|&(symbol, _)| symbol);
+    faults.into_iter().map(|(_, fault)| fault).collect()
+}
+
+/// Aliases and ifuncs need no more: they were read when their module was added.
+fn check_variable(unit: &Unit, id: GlobalId) -> Result<()> {
+    let module = unit.module();
+    match module[id].kind {
+        GlobalKind::Variable { .. } if !module[id].defined => {}
+        GlobalKind::Variable { .. } if is_note(module, id) => drop(module.initializer(id)?),
+        GlobalKind::Variable { .. } => drop(unit.variable(id).map_err(|error| module.locate(error, id))?),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Code made for this is thrown away, so any symbol will do for its assembly.
+struct Unlinked;
+
+impl Environment for Unlinked {
+    fn has_thread_offset(&self, _: SymbolRef) -> bool {
+        true
+    }
+
+    fn assemble(&self, unit: UnitId, source: &str, _: &str) -> Result<SymbolRef, String> {
+        tools::assemble(source).map(|_| SymbolRef { unit, index: 0 }).map_err(|error| error.to_string())
+    }
+}

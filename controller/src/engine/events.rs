@@ -1,0 +1,85 @@
+//! Answers the executor until it ends.
+
+use std::sync::Arc;
+
+use farjit_link::Callback;
+use farjit_protocol::{Event, ExitStatus, TrampolineId};
+
+use super::{Engine, State};
+use crate::compile::Pipeline;
+use crate::stats::Count;
+use crate::{Error, Result};
+
+impl Engine {
+    pub fn serve_to_the_end(self: &Arc<Self>) -> Result<ExitStatus> {
+        self.serve_while(|| true);
+        self.stop_background();
+        let ending = self.executor.wait()?;
+        if ending.has_descendants {
+            self.provide_for_descendants();
+        }
+        if ending.status == ExitStatus::Signalled(libc::SIGSEGV) {
+            self.state().linker.dangling().iter().for_each(|error| (self.on_error)(&error.clone().into()));
+        }
+        Ok(ending.status)
+    }
+
+    /// Stops early if the executor ends.
+    pub(super) fn serve_while(self: &Arc<Self>, goes_on: impl Fn() -> bool) {
+        let mut pipeline = self.pipeline();
+        while goes_on() {
+            match self.executor.next() {
+                Some(Event::Ended) => return,
+                Some(event) => self.handle(&mut pipeline, event),
+                None => {}
+            }
+        }
+    }
+
+    /// Handles the events that have already come.
+    pub(super) fn serve_waiting(self: &Arc<Self>, pipeline: &mut Pipeline<'_>) {
+        while let Some(event) = self.executor.try_next().filter(|&event| event != Event::Ended) {
+            self.handle(pipeline, event);
+        }
+    }
+
+    fn handle(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, event: Event) {
+        tracing::trace!(?event);
+        match event {
+            Event::Demand(trampoline) => {
+                self.stats.add(Count::Callbacks, 1);
+                self.follow(pipeline, trampoline);
+            }
+            Event::Entered(trampoline) => self.follow(pipeline, trampoline),
+            Event::Hot(_) | Event::Ended => {}
+        }
+    }
+
+    /// A thread has come to a trampoline, and may be waiting there.
+    fn follow(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, trampoline: TrampolineId) {
+        let callback = self.state().linker.callback(trampoline);
+        match callback {
+            Some(Callback::Compile(function)) => self.enter(pipeline, function),
+            Some(Callback::Fail(error)) => self.refuse(&mut self.state(), trampoline, &error.into()),
+            None => tracing::warn!(?trampoline, "the executor names an unknown trampoline"),
+        }
+    }
+
+    /// Reports `error`, once, and sends those who call `trampoline` to the error handler.
+    pub(super) fn refuse(&self, state: &mut State, trampoline: TrampolineId, error: &Error) {
+        if state.failed.insert(trampoline) {
+            (self.on_error)(error);
+            self.patch(state, |linker, writes| linker.fail(trampoline, writes));
+        }
+    }
+
+    /// Answers every trampoline, so that processes which outlive the program need the controller no more.
+    fn provide_for_descendants(self: &Arc<Self>) {
+        self.compile_all(self.modules.functions().collect());
+        self.serve_waiting(&mut self.pipeline());
+        self.patch(&mut self.state(), |linker, writes| {
+            self.modules.functions().for_each(|function| linker.activate(function.symbol, writes));
+            linker.fail_unanswered(writes);
+        });
+    }
+}

@@ -1,0 +1,192 @@
+//! Gives each function its first code, once, however many threads want it.
+
+use std::cmp::Reverse;
+use std::sync::{Arc, PoisonError};
+
+use farjit_ir::{Body, Cfg};
+use farjit_link::{SymbolRef, Version};
+
+use super::{Engine, State};
+use crate::compile::{Pipeline, in_parallel};
+use crate::load::Function;
+use crate::stats::{Count, Phase};
+use crate::{Error, Partition, Result};
+
+/// What has happened to a function so far.
+#[derive(Default)]
+pub struct Record {
+    progress: Progress,
+    /// Whether the program has called it, or is about to.
+    entered: bool,
+    /// Whether it was compiled on a guess.
+    speculated: bool,
+    /// What to speculate on when it is entered.
+    callees: Vec<SymbolRef>,
+}
+
+#[derive(Default)]
+enum Progress {
+    #[default]
+    Untouched,
+    /// Some thread has claimed it, and will link it or fail.
+    Compiling,
+    Linked,
+    Failed(Box<Error>),
+}
+
+impl Record {
+    /// Whether the caller is the one to compile it.
+    fn claim(&mut self) -> bool {
+        let is_free = matches!(self.progress, Progress::Untouched);
+        if is_free {
+            self.progress = Progress::Compiling;
+        }
+        is_free
+    }
+}
+
+impl State {
+    fn record(&mut self, function: SymbolRef) -> &mut Record {
+        self.functions.entry(function).or_default()
+    }
+
+    /// Claims a function for speculation, if nobody has compiled it.
+    pub(super) fn claim_guess(&mut self, function: SymbolRef) -> bool {
+        let record = self.record(function);
+        let claimed = record.claim();
+        record.speculated |= claimed;
+        claimed
+    }
+}
+
+impl Engine {
+    /// The program calls `symbol`. If another thread is compiling it, that one will let the callers go on.
+    pub(super) fn enter(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, symbol: SymbolRef) {
+        let Some(function) = self.modules.function(symbol) else { return };
+        let mut state = self.state();
+        let record = state.record(symbol);
+        if std::mem::replace(&mut record.entered, true) {
+            return;
+        }
+        match record.progress {
+            Progress::Untouched if self.options.partition == Partition::Module => {
+                drop(state);
+                self.compile_all(self.modules.functions().filter(|other| other.symbol.unit == symbol.unit).collect());
+            }
+            Progress::Untouched => {
+                record.claim();
+                drop(state);
+                self.compile(pipeline, function);
+            }
+            Progress::Compiling | Progress::Linked => {
+                self.stats.add(Count::SpeculatedAndUsed, record.speculated.into());
+                let callees = std::mem::take(&mut record.callees);
+                self.patch(&mut state, |linker, writes| linker.activate(symbol, writes));
+                self.speculate(state, &callees);
+            }
+            Progress::Failed(_) => self.report_failure(&mut state, symbol),
+        }
+    }
+
+    /// A function that has failed is the program's concern only once it is called.
+    fn report_failure(&self, state: &mut State, function: SymbolRef) {
+        if let Some(trampoline) = state.linker.trampoline(function)
+            && let Record { entered: true, progress: Progress::Failed(error), .. } = state.record(function)
+        {
+            let error = error.clone();
+            self.refuse(state, trampoline, &error);
+        }
+    }
+
+    /// Returns when each of `functions` that the program can reach is linked or has failed.
+    pub(super) fn compile_all(self: &Arc<Self>, mut functions: Vec<Function<'_>>) {
+        // A large function that came last would leave the other threads idle.
+        functions.sort_by_cached_key(|function| Reverse(function.encoded_size()));
+        // A definition that lost its name can still be reached through an alias, which new code may bring to light.
+        loop {
+            let state = self.state();
+            let is_reachable = |function: &mut Function<'_>| {
+                state.linker.program().definition(function.symbol) == Some(function.symbol)
+                    || state.linker.trampoline(function.symbol).is_some()
+            };
+            let reachable: Vec<_> = functions.extract_if(.., is_reachable).collect();
+            drop(state);
+            if reachable.is_empty() {
+                return;
+            }
+            let compile =
+                |pipeline: &mut Pipeline<'_>, &function: &Function<'_>| self.compile_or_wait(pipeline, function);
+            in_parallel(&reachable, self.spare_threads + 1, || self.pipeline(), compile);
+        }
+    }
+
+    fn compile_or_wait(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, function: Function<'_>) {
+        let mut state = self.state();
+        if state.record(function.symbol).claim() {
+            drop(state);
+            return self.compile(pipeline, function);
+        }
+        state.waiting += 1;
+        let is_compiling = |state: &mut State| matches!(state.record(function.symbol).progress, Progress::Compiling);
+        self.compile_ended.wait_while(state, is_compiling).unwrap_or_else(PoisonError::into_inner).waiting -= 1;
+    }
+
+    /// Compiles and links a function that this thread has claimed.
+    pub(super) fn compile(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, function: Function<'_>) {
+        let progress = match pipeline.guarded(function, |pipeline| self.build(pipeline, function)) {
+            Ok(()) => Progress::Linked,
+            Err(error) => {
+                tracing::debug!(function = %function.name(), %error, "failed");
+                Progress::Failed(error.into())
+            }
+        };
+        let mut state = self.state();
+        state.record(function.symbol).progress = progress;
+        self.report_failure(&mut state, function.symbol);
+        if state.waiting > 0 {
+            self.compile_ended.notify_all();
+        }
+    }
+
+    fn build(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, function: Function<'_>) -> Result<()> {
+        let (body, cfg) = pipeline.decode(function)?;
+        self.stats.add(Count::Read, 1);
+        self.plan_speculation(function, &body, &cfg);
+        let clif = pipeline.lower(function, (body, cfg), &**self)?;
+        let compiled = pipeline.first_tier(function, &clif, self.options.tier)?;
+
+        let mut state = self.state();
+        let &mut Record { entered, speculated, .. } = state.record(function.symbol);
+        let version = match (speculated && !entered, compiled.provisional) {
+            (true, _) => Version::Speculative,
+            (false, true) => Version::Provisional,
+            (false, false) => Version::Final,
+        };
+        self.stats.add(Count::Compiled, 1);
+        self.stats.add(Count::Speculated, speculated.into());
+        let linked = self.stats.time(Phase::Link, || {
+            self.link(&mut state, |linker, host, writes| {
+                linker.link_function(function.symbol, &compiled.artifact, version, host, writes)
+            })
+        })?;
+        tracing::debug!(function = %function.name(), at = ?linked.entry(), ?version, "compiled");
+        Ok(())
+    }
+
+    /// A function that has been entered has its callees compiled beside it. Another's are kept until it is.
+    fn plan_speculation(self: &Arc<Self>, function: Function<'_>, body: &Body, cfg: &Cfg) {
+        let speculates = self.spare_threads > 0 && self.options.partition == Partition::Function;
+        let Some(query) = self.options.speculation.as_ref().filter(|_| speculates) else { return };
+        let named = query.callees(function.module(), body, cfg);
+        let mut state = self.state();
+        let callees: Vec<_> = (named.into_iter())
+            .filter(|callee| callee.index() < function.module().globals.len())
+            .filter_map(|callee| state.linker.program().definition(SymbolRef { index: callee.0, ..function.symbol }))
+            .filter(|&callee| self.modules.function(callee).is_some() && !state.functions.contains_key(&callee))
+            .collect();
+        match state.record(function.symbol) {
+            Record { entered: true, .. } => self.speculate(state, &callees),
+            record => record.callees = callees,
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Joins the linker to the modules, to the lowering and to the executor's memory.
+
+use std::sync::Arc;
+
+use farjit_codegen::lower::Environment;
+use farjit_ir::GlobalId;
+use farjit_link::{Artifact, Host, HostError, Linker, Scope, SymbolRef, UnitId};
+use farjit_protocol::{Reply, Request, Writes};
+
+use super::{Engine, State};
+use crate::{Result, libraries, tools};
+
+impl Engine {
+    /// Lets `work` use the linker, and applies its writes. Even work that fails may have made some that matter.
+    pub(super) fn link<T>(
+        &self,
+        state: &mut State,
+        work: impl FnOnce(&mut Linker, &mut dyn Host, &mut Writes) -> farjit_link::Result<T>,
+    ) -> Result<T> {
+        let result = work(&mut state.linker, &mut &*self, &mut state.writes);
+        let written = self.executor.write(&state.writes);
+        state.writes.clear();
+        written?;
+        Ok(result?)
+    }
+
+    /// The same for a change that cannot fail by itself. An executor that is lost is reported by its end.
+    pub(super) fn patch(&self, state: &mut State, change: impl FnOnce(&mut Linker, &mut Writes)) {
+        let patched = self.link(state, |linker, _, writes| {
+            change(linker, writes);
+            Ok(())
+        });
+        if let Err(error) = patched {
+            tracing::warn!(%error, "cannot write to the executor");
+        }
+    }
+
+    fn add_assembly(&self, module: UnitId, source: &str, entry: &str) -> Result<Option<SymbolRef>> {
+        let object = Arc::new(tools::assemble(source)?);
+        self.link(&mut self.state(), |linker, host, writes| {
+            let file = linker.program().file(module).to_owned();
+            let unit = linker.program_mut().add_object(&file, object, Scope::Module(module))?;
+            linker.load(host, writes)?;
+            Ok(linker.program().find_in(unit, entry.as_bytes()))
+        })
+    }
+}
+
+impl Host for &Engine {
+    fn variable(&mut self, symbol: SymbolRef) -> Result<Artifact, HostError> {
+        let (unit, id) = (self.modules.get(symbol.unit).ok_or("the variable is in no module")?, GlobalId(symbol.index));
+        Ok(unit.variable(id).map_err(|error| unit.module().locate(error, id))?)
+    }
+
+    fn ask(&mut self, requests: Vec<Request>) -> Result<Vec<Reply>, HostError> {
+        Ok(libraries::ask(&*self.executor, requests, &self.stats)?)
+    }
+}
+
+impl Environment for Engine {
+    fn has_thread_offset(&self, symbol: SymbolRef) -> bool {
+        self.state().linker.has_fixed_thread_offset(symbol)
+    }
+
+    fn assemble(&self, unit: UnitId, source: &str, entry: &str) -> Result<SymbolRef, String> {
+        let entry = self.add_assembly(unit, source, entry).map_err(|error| error.to_string())?;
+        entry.ok_or_else(|| "the assembly leaves out its own entry".into())
+    }
+}

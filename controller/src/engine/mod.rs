@@ -1,0 +1,97 @@
+//! The controller while its program runs.
+//!
+//! The thread that started the program waits for the executor's events and compiles what they demand. Background
+//! threads speculate and optimise. All of them share one lock, which they hold to link but never to compile.
+
+mod background;
+mod events;
+mod functions;
+mod linking;
+mod start;
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use farjit_link::{Linker, SymbolRef};
+use farjit_protocol::{CpuFeatures, Supervisor, TrampolineId, Writes};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::background::Background;
+use self::functions::Record;
+use crate::compile::{Pipeline, allowed_cpus};
+use crate::load::{Loader, Modules};
+use crate::stats::Count;
+use crate::{Error, Options, Result, Stats};
+
+type ErrorHandler = Box<dyn Fn(&Error) + Send + Sync>;
+
+pub struct Engine {
+    pub stats: Stats,
+    executor: Box<dyn Supervisor>,
+    options: Options,
+    features: CpuFeatures,
+    modules: Modules,
+    /// How many threads may run beside the one that waits for events.
+    spare_threads: usize,
+    on_error: ErrorHandler,
+    state: Mutex<State>,
+    /// Signalled when there is work for a background thread, or none ever will be again.
+    work_arrived: Condvar,
+    /// Signalled, if `State::waiting` is not zero, when a function's compile ends.
+    compile_ended: Condvar,
+}
+
+struct State {
+    linker: Linker,
+    /// Empty between uses, and kept for its buffers.
+    writes: Writes,
+    functions: FxHashMap<SymbolRef, Record>,
+    /// How many threads wait for another's compile.
+    waiting: usize,
+    /// The trampolines that lead to the error handler.
+    failed: FxHashSet<TrampolineId>,
+    background: Background,
+}
+
+impl Engine {
+    pub fn new(
+        executor: Box<dyn Supervisor>,
+        options: Options,
+        features: CpuFeatures,
+        Loader { program, modules }: Loader,
+        stats: Stats,
+        on_error: ErrorHandler,
+    ) -> Result<Arc<Self>> {
+        stats.add(Count::Defined, modules.functions().count());
+        let state = Mutex::new(State {
+            linker: Linker::new(program, executor.handshake()?),
+            writes: Writes::default(),
+            functions: FxHashMap::default(),
+            waiting: 0,
+            failed: FxHashSet::default(),
+            background: Background::default(),
+        });
+        let spare_threads = options.background_threads.unwrap_or_else(|| allowed_cpus() - 1);
+        let (work_arrived, compile_ended) = Default::default();
+        Ok(Arc::new(Self {
+            stats,
+            executor,
+            options,
+            features,
+            modules,
+            spare_threads,
+            on_error,
+            state,
+            work_arrived,
+            compile_ended,
+        }))
+    }
+
+    /// A panic under the lock has already been made one function's error, so the others go on.
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn pipeline(&self) -> Pipeline<'_> {
+        Pipeline::new(self.features, &self.stats)
+    }
+}

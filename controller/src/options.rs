@@ -1,0 +1,58 @@
+//! What a user may choose about compiling.
+
+use std::sync::Arc;
+
+use crate::{Cpu, LikelyCallees, SpeculationQuery};
+
+#[derive(Clone)]
+pub struct Options {
+    pub tier: Tier,
+    pub partition: Partition,
+    /// What to compile ahead when a function is first entered. `None` turns speculation off.
+    pub speculation: Option<Arc<dyn SpeculationQuery>>,
+    /// How many threads speculate and optimise. By default, one for each CPU that the program leaves free.
+    pub background_threads: Option<usize>,
+    pub cpu: Cpu,
+    /// Stands in for the target triple of every module.
+    pub triple: Option<String>,
+    /// Whether shared libraries supply what the inputs leave undefined.
+    pub library_symbols: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            tier: Tier::Auto,
+            partition: Partition::Function,
+            speculation: Some(Arc::new(LikelyCallees)),
+            background_threads: None,
+            cpu: Cpu::default(),
+            triple: None,
+            library_symbols: true,
+        }
+    }
+}
+
+/// Which compilers run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tier {
+    /// The one-pass compiler, and Cranelift only for what that cannot compile.
+    Baseline,
+    /// Cranelift alone.
+    Optimised,
+    /// The one-pass compiler first, then Cranelift for hot functions and loops.
+    Auto,
+    /// Like `Auto`, but all code counts as hot at once, and waits for Cranelift. It tests the switch.
+    Stress,
+}
+
+/// How much is compiled at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Partition {
+    /// Each function, at its first call.
+    Function,
+    /// Each module, at the first call into it.
+    Module,
+    /// Everything, before the program starts.
+    Program,
+}

@@ -1,0 +1,90 @@
+//! The kinds of file that run, and what they are linked with.
+
+use std::fs;
+
+use crate::support::{Scratch, clang, finish, test_path};
+
+trials![
+    sources_are_compiled_first,
+    ir_from_older_clangs_runs,
+    a_file_that_is_no_program_is_refused,
+    a_program_may_overwrite_its_own_file,
+    a_library_finds_the_programs_symbols,
+    assembly_without_an_assembler_says_so,
+    check_accepts_a_good_file,
+];
+
+fn sources_are_compiled_first() {
+    let scratch = Scratch::new();
+    scratch.write("-x.c", "#include <stdio.h>\nint main(void) { puts(\"C\"); }").run("-- -x.c").prints("C\n");
+    scratch
+        .write("x.cpp", "#include <new>\nint main() { try { throw 5; } catch (int n) { return n; } }")
+        .run("x.cpp")
+        .exits(5);
+    scratch.write("x.rs", "fn main() { println!(\"Rust\") }").run("x.rs").prints("Rust\n");
+    scratch.write("bad.c", "int main(").run("bad.c").fails_with("cannot compile bad.c");
+}
+
+fn ir_from_older_clangs_runs() {
+    let scratch = Scratch::new();
+    fs::copy(test_path("programs/struct-sysv-classes.c"), scratch.path("x.c")).unwrap();
+    scratch.tool(&clang(), "-w x.c -o native");
+    let native = finish(&mut scratch.command(scratch.path("native")));
+    for version in [13, 14, 16, 19] {
+        for flags in ["-O0 -S -g", "-O2 -S", "-O0 -c", "-O2 -c -g -flto"] {
+            scratch.tool(&format!("clang-{version}"), &format!("-w -emit-llvm {flags} x.c -o module"));
+            scratch.run("module").prints(&native.stdout);
+        }
+    }
+}
+
+fn a_file_that_is_no_program_is_refused() {
+    let scratch = Scratch::with_fixture("chain");
+    scratch.run("absent.ll").fails_with("absent.ll");
+    scratch.run(".").fails_with("cannot read .");
+    scratch.write("empty.ll", "").run("empty.ll").fails_with("main");
+    scratch.tool(&clang(), "-c program.c").tool(&clang(), "program.o -o native").run("native").fails_with("native");
+    for name in ["program.bc", "program.o"] {
+        let bytes = fs::read(scratch.path(name)).unwrap();
+        fs::write(scratch.path(name), &bytes[..bytes.len() / 2]).unwrap();
+        scratch.run(name).fails_with(name);
+    }
+}
+
+/// The file is large enough to be mapped.
+fn a_program_may_overwrite_its_own_file() {
+    let scratch = Scratch::new();
+    let program = "declare i32 @creat(ptr, i32)
+define i32 @late() { ret i32 42 }
+define i32 @main(i32 %argc, ptr %argv) {
+  %file = load ptr, ptr %argv
+  call i32 @creat(ptr %file, i32 0)
+  %late = call i32 @late()
+  ret i32 %late
+}";
+    scratch.write("main.ll", &("; padding\n".repeat(100_000) + program)).run("--no-speculation main.ll").exits(42);
+    assert_eq!(fs::metadata(scratch.path("main.ll")).unwrap().len(), 0);
+}
+
+fn a_library_finds_the_programs_symbols() {
+    let scratch = Scratch::with_fixture("exports");
+    scratch.write("plugin.c", "extern int base; int twice(int); int plugin(void) { return twice(base); }");
+    scratch.tool(&clang(), "-shared -fPIC plugin.c -o plugin.so").tool(&clang(), "-c program.c");
+    for words in ["program.bc", "program.o", "--dlopen=./plugin.so program.bc"] {
+        scratch.run(words).prints("plugin 42, dlsym 8, same address 1, hidden 0\n");
+    }
+}
+
+fn assembly_without_an_assembler_says_so() {
+    let scratch = Scratch::new();
+    scratch.write("main.ll", "module asm \".globl main; main: movl $3, %eax; ret\"").run("main.ll").exits(3);
+    finish(scratch.farjit("run main.ll").env("PATH", "")).fails_with("`as` is not installed");
+}
+
+fn check_accepts_a_good_file() {
+    let scratch = Scratch::with_fixture("chain");
+    scratch.tool(&clang(), "-c program.c");
+    for file in ["program.bc", "program.o", "program.c"] {
+        assert_eq!(finish(scratch.farjit("check").arg(file)).prints("").stderr, "");
+    }
+}

@@ -1,0 +1,65 @@
+//! What only the library can arrange. This binary is then its own executor.
+
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+
+use farjit::{ExitStatus, Jit, Namespace, Options, SpeculationQuery, Supervisor};
+use farjit_executor::{Launch, LocalSupervisor, SocketSupervisor};
+use farjit_ir::{Body, Cfg, GlobalId, Module};
+
+trials![a_program_runs_over_a_socket_pair, the_speculation_query_is_replaceable];
+
+/// It gives 42, by way of a library, data and two first calls.
+const PROGRAM: &str = r#"
+@text = constant [3 x i8] c"20\00"
+@extra = global i32 2
+declare i32 @atoi(ptr)
+define i32 @parse() {
+  %number = call i32 @atoi(ptr @text)
+  ret i32 %number
+}
+define i32 @twice(i32 %number) {
+  %double = mul i32 %number, 2
+  ret i32 %double
+}
+define i32 @main() {
+  %number = call i32 @parse()
+  %double = call i32 @twice(i32 %number)
+  %extra = load i32, ptr @extra
+  %sum = add i32 %double, %extra
+  ret i32 %sum
+}"#;
+
+fn spawn() -> LocalSupervisor {
+    LocalSupervisor::spawn(Launch { args: vec!["program".into()], ..Launch::default() }).unwrap()
+}
+
+fn run(executor: impl Supervisor + 'static, options: Options) {
+    let mut jit = Jit::new(executor, &[], options).unwrap();
+    jit.add("program.ll", Arc::new(PROGRAM), Namespace::MAIN).unwrap();
+    assert_eq!(jit.run("main", |error| eprintln!("{error}")).unwrap().status, ExitStatus::Exited(42));
+}
+
+fn a_program_runs_over_a_socket_pair() {
+    let (near, far) = UnixStream::pair().unwrap();
+    let supervisor = std::thread::spawn(|| farjit_executor::serve(&spawn(), far));
+    run(SocketSupervisor::connect(near).unwrap(), Options::default());
+    supervisor.join().unwrap().unwrap();
+}
+
+/// Guesses nothing, and notes what it is asked about.
+#[derive(Default)]
+struct Recorder(Mutex<Vec<String>>);
+
+impl SpeculationQuery for Recorder {
+    fn callees(&self, module: &Module, body: &Body, _: &Cfg) -> Vec<GlobalId> {
+        self.0.lock().unwrap().push(String::from_utf8_lossy(module.name(body.function)).into());
+        Vec::new()
+    }
+}
+
+fn the_speculation_query_is_replaceable() {
+    let recorder = Arc::new(Recorder::default());
+    run(spawn(), Options { speculation: Some(recorder.clone()), background_threads: Some(1), ..Options::default() });
+    assert_eq!(*recorder.0.lock().unwrap(), ["main", "parse", "twice"]);
+}

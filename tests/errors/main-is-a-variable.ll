@@ -1,0 +1,2 @@
+; error: no function `main`
+@main = global i32 0

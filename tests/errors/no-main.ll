@@ -1,0 +1,4 @@
+; error: no function `main`
+define i32 @other() {
+  ret i32 0
+}

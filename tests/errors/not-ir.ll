@@ -1,0 +1,2 @@
+; error: not-ir.ll:2:1:
+This is prose.

@@ -1,0 +1,3 @@
+; error: truncated.ll:
+define i32 @main() {
+  ret i32

@@ -1,1 +1,0 @@
-//! farjit's paired-process tests and benchmark.
