@@ -21,7 +21,7 @@ use nix::unistd::Pid;
 
 use super::child::{self, Child};
 use super::memory::SharedMemory;
-use super::relay::Relay;
+use super::relay::{self, Relay};
 use super::{Launch, WaitPolicy, lock};
 use crate::mailbox::Inbox;
 use crate::startup;
@@ -41,6 +41,7 @@ struct State {
     memory: OnceLock<Result<SharedMemory>>,
     inbox: Inbox,
     relay: Option<Relay>,
+    /// Set once the monitor is ready for the program to run.
     child: OnceLock<Result<Child>>,
     ending: OnceLock<Result<Ending>>,
     dropped: OnceLock<()>,
@@ -56,7 +57,7 @@ impl LocalSupervisor {
         let state = Arc::new(State {
             memory: OnceLock::new(),
             inbox: Inbox::default(),
-            relay: launch.relay_signals.then(Relay::default),
+            relay: launch.relay_signals.then(Relay::new),
             child: OnceLock::new(),
             ending: OnceLock::new(),
             dropped: OnceLock::new(),
@@ -126,15 +127,18 @@ impl State {
     }
 
     fn monitor(&self, launch: &Launch, socket: UnixStream) {
-        _ = self.child.set(Child::spawn(launch, socket.as_fd()));
+        let child = Child::spawn(launch, socket.as_fd());
         drop(socket);
         let memory = self.memory().ok();
         if let Some(memory) = memory {
             // SAFETY: the supervisor joins this thread before it lets go of the memory.
             unsafe { child::mark_at_thread_exit(&memory.mailbox().owner) };
         }
-        let status = settled(&self.child).and_then(|child| match &self.relay {
-            Some(relay) => relay.run(child),
+        // Not before the spawn: the executor must inherit the signals that are ignored.
+        let relay = self.relay.as_ref().map(|relay| (relay, relay::catch_signals()));
+        _ = self.child.set(child);
+        let status = settled(&self.child).and_then(|child| match relay {
+            Some((relay, caught)) => relay.run(caught, child),
             None => child.wait(),
         });
         _ = self
@@ -160,6 +164,9 @@ impl Supervisor for LocalSupervisor {
     fn send(&self, requests: Vec<Request>) -> Result<()> {
         if let Some(relay) = &self.state.relay {
             requests.iter().try_for_each(|request| relay.observe(request))?;
+        }
+        if matches!(requests.last(), Some(Request::Start(_))) {
+            settled(&self.state.child)?;
         }
         write_frame(&mut *lock(&self.writer), &requests).map_err(|error| self.explain(error))
     }

@@ -26,7 +26,8 @@ pub struct Launch {
     pub executable: Option<PathBuf>,
     /// Makes this process stand in for the program: it passes on the signals that it is sent, stops when
     /// the program is stopped from the terminal, and dies with an executor that is killed during set-up.
-    /// This takes over the process's signal handlers, so it suits a command with one executor.
+    /// This takes over the process's signal handlers and blocks the signals in the calling thread, so it
+    /// suits a command with one executor, which it spawns before any other thread.
     pub relay_signals: bool,
     pub wait: WaitPolicy,
 }

@@ -1,5 +1,6 @@
 //! Lets a command stand in for its program: signals go in, and the program's end comes out.
 
+use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, IntoRawFd};
@@ -56,13 +57,19 @@ const SIGNAL_FUNCTIONS: [&str; 14] = [
 /// Where the handler writes each signal's number, and whether the kernel sent it.
 static CAUGHT: AtomicI32 = AtomicI32::new(-1);
 
-#[derive(Default)]
 pub(super) struct Relay {
     started: AtomicBool,
     witness: Mutex<Option<Witness>>,
 }
 
 impl Relay {
+    /// Blocks the signals in this thread and those that it starts. With one thread left to take
+    /// them, none can be overtaken on its way to the relay.
+    pub(super) fn new() -> Self {
+        sys::mask_signals(libc::SIG_BLOCK, relayed_signals().map(|signal| 1 << (signal - 1)).sum());
+        Self { started: AtomicBool::new(false), witness: Mutex::new(None) }
+    }
+
     /// Follows set-up, so that only programs which may catch signals pay for a witness.
     pub(super) fn observe(&self, request: &Request) -> Result<()> {
         let may_catch_signals = match request {
@@ -81,8 +88,8 @@ impl Relay {
     }
 
     /// Relays signals until the child ends.
-    pub(super) fn run(&self, child: &Child) -> Result<ExitStatus> {
-        let relayed = catch_signals().and_then(|caught| self.relay(&caught, child));
+    pub(super) fn run(&self, caught: io::Result<Caught>, child: &Child) -> Result<ExitStatus> {
+        let relayed = caught.and_then(|caught| self.relay(caught, child));
         if relayed.is_err() {
             child.signal(SIGKILL)?;
         }
@@ -99,9 +106,9 @@ impl Relay {
         Ok(status)
     }
 
-    fn relay(&self, mut caught: &PipeReader, child: &Child) -> io::Result<()> {
+    fn relay(&self, mut caught: Caught, child: &Child) -> io::Result<()> {
         loop {
-            let mut sources = [child.as_fd(), caught.as_fd()].map(|source| PollFd::new(source, PollFlags::POLLIN));
+            let mut sources = [child.as_fd(), caught.pipe.as_fd()].map(|source| PollFd::new(source, PollFlags::POLLIN));
             match poll(&mut sources, PollTimeout::NONE) {
                 Err(nix::Error::EINTR) => continue,
                 outcome => outcome?,
@@ -109,34 +116,67 @@ impl Relay {
             if sources[0].any() == Some(true) {
                 return Ok(());
             }
-            let mut record = [0; 2];
-            caught.read_exact(&mut record)?;
-            let (signal, from_kernel) = (c_int::from(record[0]), record[1] != 0);
-            if signal == SIGCHLD {
-                if child.new_stop() == Some(SIGTSTP) {
-                    take_default_action(SIGTSTP);
-                    catch(SIGTSTP);
+            caught.collect();
+            while let Some((signal, from_kernel)) = caught.queue.pop_front() {
+                if signal == SIGCHLD {
+                    if child.new_stop() == Some(SIGTSTP) {
+                        take_default_action(SIGTSTP);
+                        catch(SIGTSTP);
+                    }
+                    continue;
                 }
-            } else if !(self.went_to_group(signal, from_kernel) && getpgid(Some(child.pid)) == Ok(getpgrp())) {
-                // Natively, too, a sender without the right to signal the program has no effect.
-                _ = child.signal(signal);
+                let from_terminal = from_kernel && [SIGINT, SIGQUIT, SIGTSTP, SIGWINCH].contains(&signal);
+                let went_to_group = self.witnessed(signal, &mut caught) || from_terminal;
+                if !went_to_group || getpgid(Some(child.pid)) != Ok(getpgrp()) {
+                    // Natively, too, a sender without the right to signal the program has no effect.
+                    _ = child.signal(signal);
+                }
             }
         }
     }
 
-    fn went_to_group(&self, signal: c_int, from_kernel: bool) -> bool {
-        let from_terminal = from_kernel && [SIGINT, SIGQUIT, SIGTSTP, SIGWINCH].contains(&signal);
-        lock(&self.witness).as_ref().is_some_and(|witness| witness.take(signal)) || from_terminal
+    fn witnessed(&self, signal: c_int, caught: &mut Caught) -> bool {
+        let Some(witness) = &*lock(&self.witness) else { return false };
+        if signal >= libc::SIGRTMIN() {
+            return witness.take(signal);
+        }
+        // Standard signals merge while they are pending, so one in the witness stands for all caught so far.
+        let mut witnessed = false;
+        while witness.take(signal) {
+            witnessed = true;
+            caught.collect();
+            caught.queue.retain(|&(other, _)| other != signal);
+        }
+        witnessed
     }
 }
 
-fn catch_signals() -> io::Result<PipeReader> {
+/// Signals that have yet to be dealt with, each with whether the kernel sent it.
+pub(super) struct Caught {
+    pipe: PipeReader,
+    queue: VecDeque<(c_int, bool)>,
+}
+
+impl Caught {
+    fn collect(&mut self) {
+        let mut record = [0; 2];
+        while self.pipe.read_exact(&mut record).is_ok() {
+            self.queue.push_back((record[0].into(), record[1] != 0));
+        }
+    }
+}
+
+fn relayed_signals() -> impl Iterator<Item = c_int> {
+    (1..32).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()).filter(|signal| !NOT_RELAYED.contains(signal))
+}
+
+/// Makes the calling thread the one that takes signals.
+pub(super) fn catch_signals() -> io::Result<Caught> {
     let (reader, writer) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
     CAUGHT.store(writer.into_raw_fd(), SeqCst);
-    (1..32).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()).filter(|signal| !NOT_RELAYED.contains(signal)).for_each(catch);
-    // The program may unblock what the command started with blocked.
+    relayed_signals().for_each(catch);
     sys::mask_signals(libc::SIG_SETMASK, 0);
-    Ok(reader.into())
+    Ok(Caught { pipe: reader.into(), queue: VecDeque::new() })
 }
 
 fn catch(signal: c_int) {

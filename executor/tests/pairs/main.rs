@@ -6,4 +6,5 @@ mod harness;
 mod lazy_calls;
 mod lifetime;
 mod native_process;
+mod relay;
 mod set_up;
