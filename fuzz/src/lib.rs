@@ -1,6 +1,7 @@
 //! What the fuzz targets share. Any input may be refused; none may panic, hang or take much memory.
 
 #[path = "../../controller/link/tests/link/pretend.rs"]
+#[expect(clippy::new_without_default, reason = "the type is private to the tests that it comes from")]
 pub mod pretend;
 
 use std::hint::black_box;

@@ -91,6 +91,13 @@ fn on_c_and_cxx_from_every_clang() {
 }
 
 #[test]
+fn on_the_test_programs() {
+    for (source, flags) in files("../../../tests/programs", "c").iter().zip(FLAG_SETS.iter().cycle()) {
+        check_source(&newest_clang(), flags, source);
+    }
+}
+
+#[test]
 fn on_hand_written_ir() {
     let is_current = |path: &&PathBuf| !path.file_name().unwrap().to_string_lossy().starts_with("old-");
     for path in files("text/accepted", "ll").iter().filter(is_current).chain([&input("bitcode/rare.ll")]) {

@@ -1,19 +1,15 @@
 //! What the bitcode reader refuses, and how it stands up to damaged and outsized files.
 
 use std::fmt::Write;
-use std::sync::Arc;
 use std::{env, fs, thread};
 
 use farjit_ir::{ErrorKind, GlobalId, GlobalKind, Module, Result, ValueKind, limits};
 
 use crate::agreement::{assemble, compile, input, newest_clang, printed};
-
-fn read(bitcode: &[u8]) -> Result<Module> {
-    Module::read("test.bc", Arc::new(bitcode.to_vec()))
-}
+use crate::support;
 
 fn module_of(text: &str) -> Module {
-    read(&assemble(&newest_clang(), text)).unwrap()
+    support::read(assemble(&newest_clang(), text)).unwrap()
 }
 
 fn decode(module: &Module, id: GlobalId) -> Result<()> {
@@ -23,10 +19,8 @@ fn decode(module: &Module, id: GlobalId) -> Result<()> {
     }
 }
 
-/// Decodes everything, and gives the first error.
 fn decode_all(bitcode: &[u8]) -> Result<()> {
-    let module = read(bitcode)?;
-    module.global_ids().filter(|&id| module[id].defined).map(|id| decode(&module, id)).fold(Ok(()), Result::and)
+    support::decode(bitcode).map(drop)
 }
 
 fn find(module: &Module, name: &str) -> GlobalId {
@@ -61,7 +55,10 @@ fn what_cannot_run_is_refused_by_name_and_spoils_nothing_else() {
     ] {
         let error = decode(&module, find(&module, function)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unsupported);
-        assert_eq!(error.to_string(), format!("test.bc: in function @{function}: {cause} is not supported"));
+        assert!(
+            error.to_string().ends_with(&format!(": in function @{function}: {cause} is not supported")),
+            "{error}"
+        );
     }
     decode(&module, find(&module, "fine")).unwrap();
 }
@@ -156,7 +153,7 @@ fn mutated_bitcode_never_panics() {
         }
         let outcome = std::panic::catch_unwind(|| decode_all(&bitcode).map_err(|error| error.to_string()));
         let error = outcome.unwrap_or_else(|_| panic!("round {round} causes a panic")).err();
-        found_late += usize::from(error.is_some_and(|error| error.starts_with("test.bc: in ")));
+        found_late += usize::from(error.is_some_and(|error| error.contains(": in ")));
     }
     assert!(found_late > rounds / 20, "only {found_late} faults were found in bodies and initialisers");
 }
