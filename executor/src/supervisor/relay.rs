@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::{mem, process, ptr};
 
 use farjit_protocol::{Error, ExitStatus, Request, Result};
-use libc::{SIGCHLD, SIGINT, SIGKILL, SIGQUIT, SIGTSTP, SIGWINCH};
+use libc::{SIGCHLD, SIGCONT, SIGINT, SIGKILL, SIGQUIT, SIGTSTP, SIGWINCH};
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{getpgid, getpgrp, pipe2};
@@ -122,6 +122,7 @@ impl Relay {
                     if child.new_stop() == Some(SIGTSTP) {
                         take_default_action(SIGTSTP);
                         catch(SIGTSTP);
+                        caught.collect();
                     }
                     continue;
                 }
@@ -161,7 +162,10 @@ impl Caught {
     fn collect(&mut self) {
         let mut record = [0; 2];
         while self.pipe.read_exact(&mut record).is_ok() {
-            self.queue.push_back((record[0].into(), record[1] != 0));
+            let signal = record[0].into();
+            // Each of these cancels the other while it is pending, in the witness as anywhere.
+            self.queue.retain(|&(earlier, _)| !matches!((earlier, signal), (SIGTSTP, SIGCONT) | (SIGCONT, SIGTSTP)));
+            self.queue.push_back((signal, record[1] != 0));
         }
     }
 }
@@ -192,6 +196,8 @@ fn catch(signal: c_int) {
         let mut action: libc::sigaction = mem::zeroed();
         action.sa_sigaction = handler as *const () as usize;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+        // Nested handlers would record signals in the reverse of their order.
+        libc::sigfillset(&mut action.sa_mask);
         libc::sigaction(signal, &action, ptr::null_mut());
     }
 }
