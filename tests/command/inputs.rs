@@ -10,6 +10,9 @@ trials![
     a_file_that_is_no_program_is_refused,
     a_program_may_overwrite_its_own_file,
     a_library_finds_the_programs_symbols,
+    a_librarys_constructor_may_call_the_program,
+    modules_share_inline_definitions_and_construct_in_order,
+    an_archive_may_be_the_program_and_hold_bitcode,
     assembly_without_an_assembler_says_so,
     check_accepts_a_good_file,
 ];
@@ -42,7 +45,7 @@ fn a_file_that_is_no_program_is_refused() {
     let scratch = Scratch::with_fixture("chain");
     scratch.run("absent.ll").fails_with("absent.ll");
     scratch.run(".").fails_with("cannot read .");
-    scratch.write("empty.ll", "").run("empty.ll").fails_with("main");
+    scratch.write("empty.ll", "").run("empty.ll").fails_with("empty.ll: the file is empty");
     scratch.tool(&clang(), "-c program.c").tool(&clang(), "program.o -o native").run("native").fails_with("native");
     for name in ["program.bc", "program.o"] {
         let bytes = fs::read(scratch.path(name)).unwrap();
@@ -73,6 +76,41 @@ fn a_library_finds_the_programs_symbols() {
     for words in ["program.bc", "program.o", "--dlopen=./plugin.so program.bc"] {
         scratch.run(words).prints("plugin 42, dlsym 8, same address 1, hidden 0\n");
     }
+}
+
+fn a_librarys_constructor_may_call_the_program() {
+    let scratch = Scratch::new();
+    scratch.write("main.c", "int base = 21, seen; int twice(int n) { return 2 * n; } int main(void) { return seen; }");
+    let constructor = "__attribute__((constructor)) static void start(void) { seen = twice(base); }";
+    scratch.write("plugin.c", &format!("extern int base, seen; int twice(int); {constructor}"));
+    scratch.tool(&clang(), "-shared -fPIC plugin.c -o plugin.so").run("--dlopen=./plugin.so main.c").exits(42);
+}
+
+fn modules_share_inline_definitions_and_construct_in_order() {
+    let scratch = Scratch::new();
+    let shared = "inline int next() { static int count; return ++count; } inline int once = next();";
+    scratch.write(
+        "a.cpp",
+        &format!("{shared} extern int b; int a = next(); int main() {{ return 100 * once + 10 * a + b; }}"),
+    );
+    scratch.write("b.cpp", &format!("{shared} int b = next();"));
+    scratch.tool(&clang(), "-std=c++20 -c -emit-llvm a.cpp b.cpp").tool(&clang(), "-std=c++20 -c a.cpp b.cpp");
+    for words in [
+        "--extra-module=b.bc a.bc",
+        "--eager --extra-module=b.bc a.bc",
+        "--extra-object=b.o a.bc",
+        "--extra-module=b.bc a.o",
+    ] {
+        scratch.run(words).exits(123);
+    }
+}
+
+fn an_archive_may_be_the_program_and_hold_bitcode() {
+    let scratch = Scratch::new();
+    scratch.write("main.c", "int answer(void); int main(void) { return answer(); }");
+    scratch.write("answer.c", "int answer(void) { return 42; }");
+    scratch.tool(&clang(), "-c main.c").tool(&clang(), "-c -flto answer.c");
+    scratch.tool("llvm-ar-22", "rcs program.a answer.o main.o").run("program.a").exits(42);
 }
 
 fn assembly_without_an_assembler_says_so() {
