@@ -5,5 +5,6 @@ pub mod backend;
 mod clif;
 pub mod lower;
 pub mod runtime;
+mod x86;
 
 pub use clif::*;

@@ -6,7 +6,7 @@ use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{
-    ExternalName, Function, GlobalValueData, InstBuilder, InstructionData, KnownSymbol, LibCall, Opcode, TrapCode,
+    ExternalName, Function, GlobalValueData, InstBuilder, InstructionData, KnownSymbol, Opcode, TrapCode,
     UserExternalNameRef, types,
 };
 use cranelift_codegen::isa::unwind::UnwindInst;
@@ -18,10 +18,11 @@ use farjit_protocol::CpuFeatures;
 use rustc_hash::FxHashSet;
 
 use super::lsda::LandingSite;
-use super::output::Output;
+use super::output::{Output, resolve};
 use super::unwind::SavedRegister;
 use super::{Error, policy};
-use crate::{Clif, Name, runtime};
+use crate::Clif;
+use crate::x86::{DIV_EDX, UD2};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Effort {
@@ -176,10 +177,6 @@ fn load_thread_pointer(code: &mut [u8], field: usize) {
     ]);
 }
 
-const UD2: [u8; 2] = [0x0f, 0x0b];
-/// Always raises SIGFPE: `edx` is zero, or the quotient needs more than 32 bits.
-const DIV_EDX: [u8; 2] = [0xf7, 0xf2];
-
 fn package(
     clif: &Clif,
     compiled: &CompiledCode,
@@ -198,21 +195,15 @@ fn package(
             Reloc::ElfX86_64TlsGd => RelocationKind::TlsGeneralDynamic32,
             _ => return Err(unexpected()),
         };
-        let name = match &relocation.target {
-            FinalizedRelocTarget::ExternalName(ExternalName::User(name)) => {
-                if static_thread_locals.contains(name) {
-                    kind = RelocationKind::GotThreadOffset32;
-                }
-                Name::from(&clif.function.params.user_named_funcs()[*name])
-            }
-            FinalizedRelocTarget::ExternalName(ExternalName::LibCall(call)) => library_function(*call)?,
-            FinalizedRelocTarget::ExternalName(name) if *name == THREAD_POINTER => {
-                load_thread_pointer(&mut code, relocation.offset as usize);
-                continue;
-            }
-            _ => return Err(unexpected()),
-        };
-        output.refer(relocation.offset, kind, name);
+        let FinalizedRelocTarget::ExternalName(name) = &relocation.target else { return Err(unexpected()) };
+        if *name == THREAD_POINTER {
+            load_thread_pointer(&mut code, relocation.offset as usize);
+            continue;
+        }
+        if matches!(name, ExternalName::User(name) if static_thread_locals.contains(name)) {
+            kind = RelocationKind::GotThreadOffset32;
+        }
+        output.refer(relocation.offset, kind, resolve(&clif.function, name)?);
     }
 
     for trap in buffer.traps().iter().filter(|trap| trap.code == TrapCode::INTEGER_DIVISION_BY_ZERO) {
@@ -239,26 +230,4 @@ fn package(
         }
     }
     Ok(output.finish(clif, &code, buffer.alignment.into(), std::iter::empty()))
-}
-
-fn library_function(call: LibCall) -> Result<Name, Error> {
-    let name = match call {
-        LibCall::CeilF32 => "ceilf",
-        LibCall::CeilF64 => "ceil",
-        LibCall::FloorF32 => "floorf",
-        LibCall::FloorF64 => "floor",
-        LibCall::TruncF32 => "truncf",
-        LibCall::TruncF64 => "trunc",
-        LibCall::NearestF32 => "nearbyintf",
-        LibCall::NearestF64 => "nearbyint",
-        LibCall::FmaF32 => "fmaf",
-        LibCall::FmaF64 => "fma",
-        LibCall::Memcpy => "memcpy",
-        LibCall::Memset => "memset",
-        LibCall::Memmove => "memmove",
-        LibCall::Memcmp => "memcmp",
-        LibCall::ElfTlsGetAddr => "__tls_get_addr",
-        other => return Err(Error::MissingRuntime(other.to_string())),
-    };
-    runtime::symbol(name).map(Name::Symbol).ok_or_else(|| Error::MissingRuntime(name.to_owned()))
 }

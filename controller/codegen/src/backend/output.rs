@@ -1,14 +1,16 @@
 //! Packs either tier's machine code into an artifact, with its thunks, unwind data and exception table.
 
+use cranelift_codegen::ir::{ExternalName, Function, LibCall};
 use farjit_link::{Artifact, Relocation, RelocationKind, Section, SectionKind, SymbolRef, Target};
 use rustc_hash::FxHashMap;
 
+use super::Error;
 use super::lsda::{self, LandingSite};
 use super::unwind::{self, Prologue};
-use crate::{Clif, Name};
+use crate::x86::INT3;
+use crate::{Clif, Name, runtime};
 
 const CODE_ALIGN: u64 = 16;
-const INT3: u8 = 0xcc;
 const LEA: u8 = 0x8d;
 
 /// The symbols of one artifact, each listed once.
@@ -60,6 +62,12 @@ impl Output {
         }
     }
 
+    /// Points a field like that of [`Self::refer`] at the start of one of the artifact's own sections.
+    pub fn refer_to_section(&mut self, offset: u32, section: u32) {
+        let (kind, target) = (RelocationKind::Relative32, Target::Section(section));
+        self.relocations.push(Relocation { offset, kind, target, addend: -4 });
+    }
+
     /// Makes the artifact. `extra` become the sections from 1 on.
     pub fn finish(&mut self, clif: &Clif, body: &[u8], align: u64, extra: impl Iterator<Item = Section>) -> Artifact {
         let code = self.append_thunks(clif, body);
@@ -102,4 +110,38 @@ impl Output {
         }
         code
     }
+}
+
+pub fn resolve(function: &Function, name: &ExternalName) -> Result<Name, Error> {
+    match name {
+        ExternalName::User(name) => Ok(Name::from(&function.params.user_named_funcs()[*name])),
+        ExternalName::LibCall(call) => library_function(*call),
+        other => Err(Error::MissingRuntime(other.display(None).to_string())),
+    }
+}
+
+fn library_function(call: LibCall) -> Result<Name, Error> {
+    let name = match call {
+        LibCall::CeilF32 => "ceilf",
+        LibCall::CeilF64 => "ceil",
+        LibCall::FloorF32 => "floorf",
+        LibCall::FloorF64 => "floor",
+        LibCall::TruncF32 => "truncf",
+        LibCall::TruncF64 => "trunc",
+        LibCall::NearestF32 => "nearbyintf",
+        LibCall::NearestF64 => "nearbyint",
+        LibCall::FmaF32 => "fmaf",
+        LibCall::FmaF64 => "fma",
+        LibCall::Memcpy => "memcpy",
+        LibCall::Memset => "memset",
+        LibCall::Memmove => "memmove",
+        LibCall::Memcmp => "memcmp",
+        LibCall::ElfTlsGetAddr => "__tls_get_addr",
+        other => return Err(Error::MissingRuntime(other.to_string())),
+    };
+    runtime_name(name)
+}
+
+pub fn runtime_name(name: &str) -> Result<Name, Error> {
+    runtime::symbol(name).map(Name::Symbol).ok_or_else(|| Error::MissingRuntime(name.to_owned()))
 }

@@ -1,0 +1,191 @@
+//! Counts the uses of each value, and finds the last block in which it may be needed.
+
+use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::ir::{DataFlowGraph, Function, InstructionData, Opcode, Type, Value, types};
+
+use super::Declined;
+use crate::backend::flow::Flow;
+use crate::x86::{Reg, Size};
+
+/// As much of a type as decides where a value goes. The bits of a register above a scalar's are undefined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Int(Size),
+    F32,
+    F64,
+    Vector,
+}
+
+impl Shape {
+    #[inline]
+    pub fn of(ty: Type) -> Result<Self, Declined> {
+        Ok(match ty {
+            types::I8 => Self::Int(Size::Byte),
+            types::I16 => Self::Int(Size::Word),
+            types::I32 => Self::Int(Size::Dword),
+            types::I64 => Self::Int(Size::Qword),
+            types::F32 => Self::F32,
+            types::F64 => Self::F64,
+            types::I8X16 | types::I16X8 | types::I32X4 | types::I64X2 | types::F32X4 | types::F64X2 => Self::Vector,
+            _ => return Err(Declined),
+        })
+    }
+
+    pub fn is_int(self) -> bool {
+        matches!(self, Self::Int(_))
+    }
+
+    /// The size of a scalar.
+    pub fn size(self) -> Size {
+        match self {
+            Self::Int(size) => size,
+            Self::F32 => Size::Dword,
+            Self::F64 | Self::Vector => Size::Qword,
+        }
+    }
+}
+
+/// Where a value is, apart from any register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Home {
+    None,
+    /// In the frame, this far from `rbp`.
+    Slot(i32),
+    /// It is this number, sign-extended.
+    Constant(i32),
+    /// It is the address this far from `rbp`.
+    FrameAddress(i32),
+    /// It is a comparison that is made where its one use is.
+    Deferred,
+}
+
+#[derive(Clone, Copy)]
+pub struct ValueState {
+    pub home: Home,
+    /// The uses that code has yet to be made for.
+    pub uses: u32,
+    pub first_block: u32,
+    pub last_block: u32,
+    pub shape: Shape,
+    pub reg: Option<Reg>,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Not defined so far.
+    Unknown,
+    /// Only used in straight-line code after its definition, so it needs a slot only if it loses its register.
+    Local,
+    /// A local that a branch or `select` in its own block tests.
+    Condition,
+    /// Stored as soon as it is defined, and its slot is kept to the end of its last block.
+    Shared,
+    /// A block's parameter, which edges store. Its slot is kept like a shared value's.
+    Parameter,
+}
+
+const UNKNOWN: ValueState = ValueState {
+    home: Home::None,
+    uses: 0,
+    first_block: 0,
+    last_block: 0,
+    shape: Shape::Vector,
+    reg: None,
+    role: Role::Unknown,
+};
+
+#[derive(Default)]
+pub struct Liveness {
+    pub values: Vec<ValueState>,
+    /// How many instructions come before each block, and lastly how many there are.
+    pub instructions_before: Vec<u32>,
+    /// The header and end of each loop around the current block, outermost first.
+    open_loops: Vec<(u32, u32)>,
+    block: u32,
+    straight_line_start: u32,
+}
+
+impl Liveness {
+    /// Declines a use that comes before its definition, which includes any use of an alias.
+    pub fn compute(&mut self, function: &Function, flow: &Flow) -> Result<(), Declined> {
+        let dfg = &function.dfg;
+        self.values.clear();
+        self.values.resize(dfg.num_values(), UNKNOWN);
+        self.instructions_before.clear();
+        self.open_loops.clear();
+        let mut instructions = 0;
+        for (position, node) in (0..).zip(&flow.nodes) {
+            self.instructions_before.push(instructions);
+            self.block = position;
+            if !flow.continues_previous(position) {
+                self.straight_line_start = position;
+            }
+            while self.open_loops.pop_if(|(_, end)| *end < position).is_some() {}
+            if node.loop_end != 0 {
+                self.open_loops.push((position, node.loop_end));
+            }
+            let role = if position == 0 { Role::Local } else { Role::Parameter };
+            for &parameter in dfg.block_params(node.block) {
+                self.define(dfg, parameter, role, position.max(node.last_predecessor))?;
+            }
+            for inst in function.layout.block_insts(node.block) {
+                instructions += 1;
+                self.visit_uses(dfg, &dfg.insts[inst])?;
+                for &result in dfg.inst_results(inst) {
+                    self.define(dfg, result, Role::Local, position)?;
+                }
+            }
+        }
+        self.instructions_before.push(instructions);
+        Ok(())
+    }
+
+    #[inline]
+    fn define(&mut self, dfg: &DataFlowGraph, value: Value, role: Role, last_block: u32) -> Result<(), Declined> {
+        let shape = Shape::of(dfg.value_type(value))?;
+        self.values[value.index()] = ValueState { shape, role, first_block: self.block, last_block, ..UNKNOWN };
+        Ok(())
+    }
+
+    #[inline]
+    fn visit_uses(&mut self, dfg: &DataFlowGraph, data: &InstructionData) -> Result<(), Declined> {
+        for &argument in data.arguments(&dfg.value_lists) {
+            self.add_use(argument)?;
+        }
+        for edge in data.branch_destination(&dfg.jump_tables, &dfg.exception_tables) {
+            for argument in edge.args(&dfg.value_lists).filter_map(|argument| argument.as_value()) {
+                self.add_use(argument)?;
+            }
+        }
+        if let InstructionData::Brif { arg: tested, .. }
+        | InstructionData::Ternary { opcode: Opcode::Select, args: [tested, ..] } = *data
+        {
+            let state = &mut self.values[tested.index()];
+            if state.first_block == self.block && state.role == Role::Local {
+                state.role = Role::Condition;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn add_use(&mut self, value: Value) -> Result<(), Declined> {
+        let state = &mut self.values[value.index()];
+        if state.role == Role::Unknown {
+            return Err(Declined);
+        }
+        state.uses += 1;
+        let mut needed_until = self.block;
+        if state.first_block < self.straight_line_start {
+            if state.role != Role::Parameter {
+                state.role = Role::Shared;
+            }
+            // A value from before a loop is needed again on every trip.
+            let outermost = self.open_loops.partition_point(|&(header, _)| header <= state.first_block);
+            needed_until = self.open_loops.get(outermost).map_or(self.block, |&(_, end)| end);
+        }
+        state.last_block = state.last_block.max(needed_until);
+        Ok(())
+    }
+}

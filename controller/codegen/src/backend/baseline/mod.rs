@@ -1,0 +1,366 @@
+//! The baseline tier: CLIF to x86-64 in one pass, after a quick count of each value's uses.
+//!
+//! Values live in the registers that calls clobber, for as long as control goes straight on. Wherever paths meet, every
+//! live value is at its [`Home`] in the frame. That needs no search, and lets optimised code take over at a loop header.
+
+mod branches;
+mod calls;
+mod counters;
+mod float;
+mod frame;
+mod integer;
+mod liveness;
+mod memory;
+mod registers;
+mod vector;
+
+use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::ir::{
+    DataFlowGraph, Endianness, Function, Inst, InstructionData, MemFlags, Opcode, StackSlot, TrapCode, Value,
+};
+use farjit_link::Artifact;
+use farjit_protocol::CpuFeatures;
+
+use self::branches::Edges;
+pub use self::counters::LOOP_ENTRIES_SECTION;
+use self::frame::Frame;
+pub use self::liveness::Home;
+use self::liveness::{Liveness, Role, Shape, ValueState};
+use self::registers::Registers;
+use super::flow::Flow;
+use super::output::Output;
+use super::{Tiering, policy};
+use crate::Clif;
+use crate::x86::*;
+
+/// The function has something that only Cranelift compiles.
+#[derive(Debug)]
+pub struct Declined;
+
+type Emitted = Result<(), Declined>;
+
+pub struct Baseline {
+    features: CpuFeatures,
+    flow: Flow,
+    liveness: Liveness,
+    asm: Assembler,
+    frame: Frame,
+    edges: Edges,
+    pool: Vec<(Label, u128)>,
+    output: Output,
+}
+
+impl Baseline {
+    pub fn new(features: CpuFeatures) -> Self {
+        let (flow, liveness, asm, frame, edges, pool, output) = Default::default();
+        Self { features, flow, liveness, asm, frame, edges, pool, output }
+    }
+
+    pub fn compile(&mut self, clif: &Clif, tiering: Tiering) -> Result<Artifact, Declined> {
+        if clif.traits.handles_own_frame || has_big_endian_access(&clif.function.dfg) {
+            return Err(Declined);
+        }
+        self.flow.compute(&clif.function);
+        if self.liveness.compute(&clif.function, &self.flow).is_ok() {
+            return self.emit(clif, &clif.function, tiering);
+        }
+        // Aliases are too rare to look for at every use.
+        let mut function = clif.function.clone();
+        function.dfg.resolve_all_aliases();
+        self.liveness.compute(&function, &self.flow)?;
+        self.emit(clif, &function, tiering)
+    }
+
+    /// Where the function that was compiled last has a value, at any loop header at which it is live.
+    pub fn home(&self, value: Value) -> Home {
+        self.liveness.values[value.index()].home
+    }
+
+    /// How far from `rbp` the function that was compiled last has a stack slot that it uses.
+    pub fn placement(&self, slot: StackSlot) -> Option<i32> {
+        self.frame.placement(slot)
+    }
+
+    fn emit(&mut self, clif: &Clif, function: &Function, tiering: Tiering) -> Result<Artifact, Declined> {
+        let tiering = if policy::is_too_big_to_optimise(function) { Tiering::Off } else { tiering };
+        let blocks = self.flow.nodes.len();
+        self.asm.reset(blocks);
+        self.frame.reset(function, blocks, if tiering == Tiering::Off { 0 } else { counters::SAVED_BYTES });
+        self.edges.reset(blocks);
+        self.pool.clear();
+        self.output.clear();
+        let mut emitter = Emitter {
+            function,
+            dfg: &function.dfg,
+            features: self.features,
+            strict_fp: clif.traits.strict_fp,
+            tiering,
+            flow: &self.flow,
+            instructions_before: &self.liveness.instructions_before,
+            values: &mut self.liveness.values,
+            registers: Registers::new(),
+            asm: &mut self.asm,
+            frame: &mut self.frame,
+            edges: &mut self.edges,
+            pool: &mut self.pool,
+            output: &mut self.output,
+            block: 0,
+        };
+        emitter.function()?;
+        let sections = counters::sections(&self.flow, tiering);
+        Ok(self.output.finish(clif, self.asm.finish(), 16, sections))
+    }
+}
+
+fn has_big_endian_access(dfg: &DataFlowGraph) -> bool {
+    let mut all_flags = (0..).map(MemFlags::from_u32).take_while(|&flags| dfg.mem_flags.is_valid(flags));
+    all_flags.any(|flags| dfg.mem_flags[flags].explicit_endianness() == Some(Endianness::Big))
+}
+
+/// The state of one function's compilation. The label of a block is its position.
+struct Emitter<'a> {
+    function: &'a Function,
+    dfg: &'a DataFlowGraph,
+    features: CpuFeatures,
+    strict_fp: bool,
+    tiering: Tiering,
+    flow: &'a Flow,
+    instructions_before: &'a [u32],
+    values: &'a mut [ValueState],
+    registers: Registers,
+    asm: &'a mut Assembler,
+    frame: &'a mut Frame,
+    edges: &'a mut Edges,
+    /// Vector constants, which go after the code.
+    pool: &'a mut Vec<(Label, u128)>,
+    output: &'a mut Output,
+    block: u32,
+}
+
+impl Emitter<'_> {
+    fn function(&mut self) -> Emitted {
+        let entry = self.function.layout.entry_block().ok_or(Declined)?;
+        let checkpoints = self.checkpoint_labels();
+        let prologue = self.prologue();
+        for (position, node) in (0..).zip(&self.flow.nodes) {
+            self.block = position;
+            self.asm.bind(Label(position));
+            if !self.flow.continues_previous(position) {
+                self.forget_registers();
+            }
+            self.count(node, checkpoints);
+            if node.block == entry {
+                self.receive_parameters(entry)?;
+            } else {
+                self.place_parameters(node.block);
+            }
+            for inst in self.function.layout.block_insts(node.block) {
+                self.registers.unlock_all();
+                self.instruction(inst)?;
+            }
+            self.frame.end_block(position);
+        }
+        self.detours();
+        self.checkpoints(checkpoints)?;
+        self.size_frame(prologue)?;
+        if !self.pool.is_empty() {
+            self.asm.align(16);
+        }
+        for &(label, bits) in self.pool.iter() {
+            self.asm.bind(label);
+            self.asm.bytes(&bits.to_le_bytes());
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn instruction(&mut self, inst: Inst) -> Emitted {
+        use InstructionData as Data;
+        let dfg = self.dfg;
+        let data = &dfg.insts[inst];
+        let result = || dfg.first_result(inst);
+        match *data {
+            Data::UnaryImm { imm, .. } => self.integer_constant(result(), imm.bits()),
+            Data::UnaryIeee32 { imm, .. } => self.float_constant(result(), imm.bits().into()),
+            Data::UnaryIeee64 { imm, .. } => self.float_constant(result(), imm.bits()),
+            Data::UnaryConst { constant_handle, .. } => self.vector_constant(result(), constant_handle)?,
+            Data::StackAddr { stack_slot, offset, .. } => self.stack_address(result(), stack_slot, offset.into())?,
+            Data::UnaryGlobalValue { opcode, global_value } => self.global(opcode, result(), global_value)?,
+            Data::FuncAddr { func_ref, .. } => self.symbol_address(result(), &dfg.ext_funcs[func_ref].name, 0)?,
+            Data::NullAry { opcode } => self.nullary(opcode, inst)?,
+
+            Data::Load { opcode, arg, offset, .. } => self.load(opcode, result(), arg, offset.into())?,
+            Data::Store { opcode, args, offset, .. } => self.store_value(opcode, args, offset.into()),
+            Data::LoadNoOffset { opcode: Opcode::Bitcast, arg, .. } => self.bitcast(result(), arg),
+            Data::LoadNoOffset { arg, .. } => self.load(Opcode::Load, result(), arg, 0)?,
+            Data::StoreNoOffset { args, .. } => self.atomic_store(args),
+            Data::AtomicRmw { op, args, .. } => self.atomic_update(op, result(), args),
+            Data::AtomicCas { args, .. } => self.compare_and_swap(result(), args),
+
+            Data::Unary { opcode, arg } => match (self.shape(arg), self.shape(result())) {
+                (Shape::Int(size), Shape::Int(_)) => self.integer_unary(opcode, size, result(), arg)?,
+                (Shape::Vector, _) | (_, Shape::Vector) => self.vector_unary(opcode, result(), arg)?,
+                _ => self.float_unary(opcode, result(), arg)?,
+            },
+            Data::Binary { opcode, args } => match self.shape(args[0]) {
+                Shape::Int(size) => self.integer_binary(opcode, size, dfg.inst_results(inst), args)?,
+                Shape::Vector => self.vector_binary(opcode, result(), args)?,
+                _ => self.float_binary(opcode, result(), args)?,
+            },
+            Data::Ternary { opcode: Opcode::Select, args } => self.select(result(), args),
+            Data::Ternary { opcode: Opcode::Bitselect, args } => self.bitselect(result(), args),
+            Data::Ternary { opcode: Opcode::Fma, args } => self.fused_multiply_add(result(), args)?,
+            Data::BinaryImm8 { opcode: Opcode::Extractlane, arg, imm } => self.extract_lane(result(), arg, imm)?,
+            Data::TernaryImm8 { args, imm, .. } => self.insert_lane(result(), args, imm)?,
+            Data::Shuffle { args, imm, .. } => self.shuffle(result(), args, imm)?,
+
+            Data::IntCompare { cond, args, .. } if self.shape(args[0]) == Shape::Vector => {
+                self.compare_integer_lanes(cond, result(), args)?;
+            }
+            Data::FloatCompare { cond, args, .. } if self.shape(args[0]) == Shape::Vector => {
+                self.compare_float_lanes(cond, result(), args)?;
+            }
+            Data::IntCompare { .. } | Data::FloatCompare { .. } => {
+                self.comparison(result(), data);
+                return Ok(());
+            }
+
+            Data::Jump { destination, .. } => self.jump(destination),
+            Data::Brif { arg, blocks, .. } => self.branch(arg, blocks),
+            Data::BranchTable { arg, table, .. } => self.branch_table(arg, table),
+            Data::Trap { code, .. } => self.trap(code),
+            Data::CondTrap { opcode, arg, code } => {
+                let is_nonzero = self.condition(arg);
+                let past = self.asm.skip_if(if opcode == Opcode::Trapz { is_nonzero } else { !is_nonzero });
+                self.trap(code);
+                self.asm.land(past);
+            }
+            Data::MultiAry { ref args, .. } => self.return_values(args.as_slice(&dfg.value_lists))?,
+            Data::Call { .. } | Data::CallIndirect { .. } | Data::TryCall { .. } | Data::TryCallIndirect { .. } => {
+                self.call(inst)?;
+            }
+            _ => return Err(Declined),
+        }
+        self.release_arguments(data);
+        Ok(())
+    }
+
+    #[inline]
+    fn release_arguments(&mut self, data: &InstructionData) {
+        for &argument in data.arguments(&self.dfg.value_lists) {
+            self.release(argument);
+        }
+    }
+
+    fn comparison(&mut self, result: Value, data: &InstructionData) {
+        let may_move = !(self.strict_fp && data.opcode() == Opcode::Fcmp);
+        let state = self.state(result);
+        if state.role == Role::Condition && state.uses == 1 && may_move {
+            state.home = Home::Deferred;
+        } else {
+            let cc = self.compare(data);
+            self.define_flag(result, cc);
+        }
+    }
+
+    /// Sets the flags for a scalar comparison, and releases its arguments.
+    fn compare(&mut self, data: &InstructionData) -> Cc {
+        let cc = match *data {
+            InstructionData::IntCompare { cond, args, .. } => self.compare_integers(cond, args),
+            InstructionData::FloatCompare { cond, args, .. } => self.compare_floats(cond, args),
+            _ => unreachable!("only comparisons are deferred"),
+        };
+        self.release_arguments(data);
+        cc
+    }
+
+    /// Sets the flags, and returns the condition under which the value is not zero.
+    fn condition(&mut self, value: Value) -> Cc {
+        if self.state(value).home == Home::Deferred {
+            let dfg = self.dfg;
+            return self.compare(&dfg.insts[dfg.value_def(value).unwrap_inst()]);
+        }
+        self.compare_with_constant(value, 0);
+        !Cc::EQUAL
+    }
+
+    fn define_flag(&mut self, result: Value, cc: Cc) {
+        let reg = self.fresh(Shape::Int(Size::Byte));
+        self.asm.set(cc, reg);
+        self.define(result, reg);
+    }
+
+    fn select(&mut self, result: Value, [tested, if_true, if_false]: [Value; 3]) {
+        let reg = self.take(if_false);
+        if self.shape(result).is_int() {
+            let other = self.rm(if_true);
+            let cc = self.condition(tested);
+            self.asm.cmov(cc, reg, other);
+        } else {
+            let cc = self.condition(tested);
+            let past = self.asm.skip_if(!cc);
+            self.copy_value(reg, if_true);
+            self.asm.land(past);
+        }
+        self.define(result, reg);
+    }
+
+    fn bitselect(&mut self, result: Value, [mask, if_set, if_clear]: [Value; 3]) {
+        let (reg, mask, if_clear) = (self.take(if_set), self.reg(mask), self.reg(if_clear));
+        self.blend(reg, mask, if_clear);
+        self.define(result, reg);
+    }
+
+    /// Replaces the bits of `reg` that are clear in `mask`.
+    fn blend(&mut self, reg: Reg, mask: Reg, if_clear: Reg) {
+        for (alu, op, operand) in [(Alu::Xor, XORPS, if_clear), (Alu::And, ANDPS, mask), (Alu::Xor, XORPS, if_clear)] {
+            if reg.is_xmm() {
+                self.asm.op(op, reg, operand);
+            } else {
+                self.asm.alu(alu, Size::Qword, reg, operand);
+            }
+        }
+    }
+
+    fn bitcast(&mut self, result: Value, argument: Value) {
+        let (from, to) = (self.shape(argument), self.shape(result));
+        if from.is_int() == to.is_int() {
+            let reg = self.take(argument);
+            return self.define(result, reg);
+        }
+        let (source, reg) = (self.reg(argument), self.fresh(to));
+        if to.is_int() {
+            self.asm.op(FROM_XMM.sized(to.size()), source, reg);
+        } else {
+            self.asm.op(TO_XMM.sized(to.size()), reg, source);
+        }
+        self.define(result, reg);
+    }
+
+    fn nullary(&mut self, opcode: Opcode, inst: Inst) -> Emitted {
+        match opcode {
+            Opcode::Nop | Opcode::SequencePoint => {}
+            Opcode::Debugtrap => self.asm.byte(INT3),
+            Opcode::Fence => self.asm.bytes(&MFENCE),
+            Opcode::GetFramePointer => self.state(self.dfg.first_result(inst)).home = Home::FrameAddress(0),
+            Opcode::GetReturnAddress => self.state(self.dfg.first_result(inst)).home = Home::Slot(8),
+            _ => return Err(Declined),
+        }
+        Ok(())
+    }
+
+    fn trap(&mut self, code: TrapCode) {
+        self.asm.bytes(if code == TrapCode::INTEGER_DIVISION_BY_ZERO { &DIV_EDX } else { &UD2 });
+    }
+
+    fn require(&self, features: CpuFeatures) -> Emitted {
+        if self.features.contains(features) { Ok(()) } else { Err(Declined) }
+    }
+
+    /// An instruction whose memory operand is a vector constant.
+    fn op_constant(&mut self, op: Op, reg: Reg, bits: u128) {
+        let label = self.asm.label();
+        self.pool.push((label, bits));
+        self.asm.op_label(op, reg, label);
+    }
+}
