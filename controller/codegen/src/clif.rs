@@ -8,6 +8,9 @@ use farjit_link::{SymbolRef, UnitId};
 pub struct Clif {
     pub function: ir::Function,
     pub thunks: Vec<Thunk>,
+    /// Code that callers reach first. The function follows at the next multiple of 16 bytes. It needs
+    /// [`Traits::handles_own_frame`].
+    pub entry: Option<Thunk>,
     pub exceptions: Option<Exceptions>,
     pub traits: Traits,
 }

@@ -8,7 +8,7 @@ use super::Error;
 use super::lsda::{self, LandingSite};
 use super::unwind::{self, Prologue};
 use crate::x86::INT3;
-use crate::{Clif, Name, runtime};
+use crate::{Clif, Name, Thunk, runtime};
 
 const CODE_ALIGN: u64 = 16;
 const LEA: u8 = 0x8d;
@@ -70,7 +70,7 @@ impl Output {
 
     /// Makes the artifact. `extra` become the sections from 1 on.
     pub fn finish(&mut self, clif: &Clif, body: &[u8], align: u64, extra: impl Iterator<Item = Section>) -> Artifact {
-        let code = self.append_thunks(clif, body);
+        let (code, start) = self.surround_with_thunks(clif, body);
         let mut sections = Vec::with_capacity(5);
         sections.push(Section::new(SectionKind::Code, align.max(CODE_ALIGN), code, self.relocations.clone()));
         sections.extend(extra);
@@ -81,34 +81,43 @@ impl Output {
             let table = Target::Section(sections.len() as u32 - 1);
             unwind::Handler { personality: self.symbols.target(exceptions.personality), table }
         });
-        sections.push(unwind::section(&self.prologue, length, handler));
+        sections.push(unwind::section(&self.prologue, start, length, handler));
         Artifact { sections, symbols: self.symbols.list.clone() }
     }
 
-    fn append_thunks(&mut self, clif: &Clif, body: &[u8]) -> Vec<u8> {
-        let mut code = body.to_vec();
-        if self.thunk_uses.is_empty() {
-            return code;
+    /// Returns all the code, and where `body` starts in it.
+    fn surround_with_thunks(&mut self, clif: &Clif, body: &[u8]) -> (Vec<u8>, u32) {
+        let mut code = Vec::with_capacity(body.len());
+        if let Some(entry) = &clif.entry {
+            let length = entry.code.len().next_multiple_of(CODE_ALIGN as usize);
+            self.relocations.iter_mut().for_each(|relocation| relocation.offset += length as u32);
+            self.append_thunk(&mut code, entry);
+            code.resize(length, INT3);
         }
+        let body_start = code.len() as u32;
+        code.extend_from_slice(body);
+
         let mut starts = vec![None; clif.thunks.len()];
-        for (field, kind, index) in std::mem::take(&mut self.thunk_uses) {
-            let start = *starts[index as usize].get_or_insert_with(|| {
-                let thunk = &clif.thunks[index as usize];
-                code.resize(code.len().next_multiple_of(CODE_ALIGN as usize), INT3);
-                let start = code.len() as u32;
-                code.extend_from_slice(&thunk.code);
-                for &(offset, symbol) in &thunk.branches {
-                    self.refer(start + offset, RelocationKind::Branch32, Name::Symbol(symbol));
-                }
-                start
-            });
+        while let Some((field, kind, index)) = self.thunk_uses.pop() {
+            let (field, index) = (body_start + field, index as usize);
+            let start = *starts[index].get_or_insert_with(|| self.append_thunk(&mut code, &clif.thunks[index]));
             let at = field as usize;
             if kind == RelocationKind::GotRelative32 {
                 code[at - 2] = LEA;
             }
             code[at..at + 4].copy_from_slice(&(start - (field + 4)).to_le_bytes());
         }
-        code
+        (code, body_start)
+    }
+
+    fn append_thunk(&mut self, code: &mut Vec<u8>, thunk: &Thunk) -> u32 {
+        code.resize(code.len().next_multiple_of(CODE_ALIGN as usize), INT3);
+        let start = code.len() as u32;
+        code.extend_from_slice(&thunk.code);
+        for &(offset, symbol) in &thunk.branches {
+            self.refer(start + offset, RelocationKind::Branch32, Name::Symbol(symbol));
+        }
+        start
     }
 }
 

@@ -40,8 +40,8 @@ const AFTER_PUSH: [u8; 5] = [DW_CFA_advance_loc.0 | 1, DW_CFA_def_cfa_offset.0, 
 const AFTER_MOVE: [u8; 3] = [DW_CFA_advance_loc.0 | 3, DW_CFA_def_cfa_register.0, RBP];
 const FRAME_SETUP_LENGTH: u32 = 4;
 
-/// A CIE and an FDE for the first `length` bytes of section 0.
-pub fn section(prologue: &Prologue, length: u32, handler: Option<Handler>) -> Section {
+/// A CIE and an FDE for `length` bytes of section 0, from `start` on.
+pub fn section(prologue: &Prologue, start: u32, length: u32, handler: Option<Handler>) -> Section {
     let mut records = Records { bytes: Vec::with_capacity(96), relocations: Vec::with_capacity(3) };
     records.record(|cie| {
         cie.put(&[0, 0, 0, 0, 1]);
@@ -49,7 +49,7 @@ pub fn section(prologue: &Prologue, length: u32, handler: Option<Handler>) -> Se
         cie.put(&[1, MINUS_EIGHT, RETURN_ADDRESS]);
         if let Some(handler) = handler {
             cie.put(&[11, DW_EH_PE_absptr.0]);
-            cie.pointer::<8>(RelocationKind::Absolute64, handler.personality);
+            cie.pointer::<8>(RelocationKind::Absolute64, handler.personality, 0);
             cie.put(&[RELATIVE, RELATIVE]);
         } else {
             cie.put(&[1, RELATIVE]);
@@ -59,11 +59,11 @@ pub fn section(prologue: &Prologue, length: u32, handler: Option<Handler>) -> Se
     records.record(|fde| {
         let distance_to_cie = fde.bytes.len() as u32;
         fde.put(&distance_to_cie.to_le_bytes());
-        fde.pointer::<4>(RelocationKind::Relative32, Target::Section(0));
+        fde.pointer::<4>(RelocationKind::Relative32, Target::Section(0), start.into());
         fde.put(&length.to_le_bytes());
         if let Some(handler) = handler {
             fde.put(&[4]);
-            fde.pointer::<4>(RelocationKind::Relative32, handler.table);
+            fde.pointer::<4>(RelocationKind::Relative32, handler.table, 0);
         } else {
             fde.put(&[0]);
         }
@@ -100,8 +100,8 @@ impl Records {
         self.bytes.extend_from_slice(bytes);
     }
 
-    fn pointer<const SIZE: usize>(&mut self, kind: RelocationKind, target: Target) {
-        self.relocations.push(Relocation { offset: self.bytes.len() as u32, kind, target, addend: 0 });
+    fn pointer<const SIZE: usize>(&mut self, kind: RelocationKind, target: Target, addend: i64) {
+        self.relocations.push(Relocation { offset: self.bytes.len() as u32, kind, target, addend });
         self.put(&[0; SIZE]);
     }
 }

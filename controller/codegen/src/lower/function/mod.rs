@@ -118,7 +118,7 @@ pub fn lower(unit: &Unit, body: &Body, cfg: &Cfg, environment: &dyn Environment)
     };
     let exceptions = lowering.exceptions()?;
     e.close_frame();
-    Ok(Clif { thunks: e.take_thunks(), function: e.b.finish(), exceptions, traits })
+    Ok(Clif { entry: None, thunks: e.take_thunks(), function: e.b.finish(), exceptions, traits })
 }
 
 impl Lowering<'_> {
