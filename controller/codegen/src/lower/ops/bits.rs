@@ -22,11 +22,11 @@ impl Emitter<'_> {
         }
     }
 
-    pub(super) fn integer_as_wide_as(&self, ty: Type) -> Type {
+    pub fn integer_as_wide_as(&self, ty: Type) -> Type {
         self.int_type(self.types.bits(ty).unwrap_or(1) as u32)
     }
 
-    pub(super) fn to_integer(&self, x: &Val) -> Val {
+    pub fn to_integer(&self, x: &Val) -> Val {
         let (b, ty) = (&self.b, self.integer_as_wide_as(x.ty));
         let bits = self.width(ty);
         match self.repr(x.ty) {
@@ -52,7 +52,7 @@ impl Emitter<'_> {
     }
 
     /// The value of type `to` that has the bits of the integer `x`.
-    pub(super) fn reinterpret(&self, x: &Val, to: Type) -> Val {
+    pub fn reinterpret(&self, x: &Val, to: Type) -> Val {
         let b = &self.b;
         match self.repr(to) {
             Repr::Float(float) => {

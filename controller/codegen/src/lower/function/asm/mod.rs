@@ -1,0 +1,205 @@
+//! Inline assembly. Each statement becomes a small function that moves its operands into registers, runs the
+//! template and hands the outputs back. The commonest templates are encoded here, and the rest by an assembler.
+
+mod bind;
+mod code;
+mod constraints;
+mod plan;
+mod registers;
+mod template;
+mod wrapper;
+
+use std::fmt::Write;
+
+use farjit_ir::{Block, Call, CallId, Error, InlineAsm, Op, Result, Type, Value, ValueKind};
+use farjit_link::SymbolRef;
+
+use self::code::Code;
+use self::constraints::{Constraints, Role};
+use self::plan::{Binding, Plan, Writer};
+use self::registers::Class;
+use self::wrapper::{Wrapper, convert};
+use super::Lowering;
+use crate::lower::repr::{self, Parts, Val};
+use crate::{Name, Thunk};
+
+const ENTRY: &str = "farjit.asm";
+
+impl<'a> Lowering<'a> {
+    pub(super) fn inline_asm(&mut self, asm: &InlineAsm, call: &Call, ty: Type) -> Result<Val> {
+        let constraints = self.constraints(asm, call, ty)?;
+        let is_idle = |statement: &String| statement == "nop" || code::is_idle(statement);
+        if template::statements(&asm.template).iter().all(is_idle)
+            && let Some(value) = self.pass_through(&constraints, ty)?
+        {
+            if asm.side_effects || constraints.clobbers_memory || constraints.operands.iter().any(|x| x.indirect) {
+                self.e.b.barrier();
+            }
+            return Ok(value);
+        }
+        Ok(Val { ty, parts: self.run(asm, call, &constraints, &[])? })
+    }
+
+    pub(super) fn asm_goto(&mut self, from: Block, call: CallId, result: Value, targets: &[Block]) -> Result<()> {
+        let call = &self.body.calls[call.index()];
+        let asm = self.asm_of(call).ok_or_else(|| Error::unsupported("`callbr` of anything but inline assembly"))?;
+        let ty = if result == Value::NONE { Type::VOID } else { self.values[result].ty };
+        repr::check(self.e.types, ty)?;
+        let constraints = self.constraints(asm, call, ty)?;
+        let mut parts = self.run(asm, call, &constraints, targets)?;
+        let exit = Val::of(Type::I32, parts.pop());
+        self.define_result(result, Val { ty, parts });
+        let edges: Vec<_> = targets.iter().map(|&to| (to, self.bare_edge(to))).collect();
+        self.dispatch(&exit, (0..).zip(edges.iter().map(|edge| edge.1)).collect(), edges[0].1);
+        self.finish_detours(from, edges)
+    }
+
+    /// The code that a naked function starts with. It must also end the entry block.
+    pub(super) fn naked_entry(&mut self) -> Result<Thunk> {
+        const JMP: [u8; 5] = [0xe9, 0, 0, 0, 0];
+        let refusal = || Error::unsupported("a naked function with anything but assembly on constants");
+        let (mut text, body) = (String::new(), self.body);
+        for inst in body.block(Block::new(0)) {
+            let call = match inst.op {
+                Op::Call(call) => &body.calls[call.index()],
+                Op::Unreachable => break,
+                Op::Return(None) => {
+                    text.push_str("ret\n");
+                    break;
+                }
+                _ => return Err(refusal()),
+            };
+            if self.values.global(call.callee).is_some_and(|callee| self.module.name(callee).starts_with(b"llvm.dbg."))
+            {
+                continue;
+            }
+            let asm = self.asm_of(call).ok_or_else(refusal)?;
+            let constraints = self.constraints(asm, call, Type::VOID).map_err(|_| refusal())?;
+            let plan = self.plan(&constraints, &[])?;
+            if !plan.seats.is_empty() {
+                return Err(refusal());
+            }
+            let uid = self.uid(call);
+            text += &source(asm, &plan, &template::statements(&template::expand(asm, &plan, uid)?), uid);
+        }
+        self.trap();
+        Ok(Thunk { code: JMP.to_vec(), branches: vec![(1, self.assemble(&(text + "ud2\n"))?)] })
+    }
+
+    fn asm_of(&self, call: &Call) -> Option<&'a InlineAsm> {
+        let ValueKind::InlineAsm(asm) = self.values[call.callee].kind else { return None };
+        Some(&self.values.asm[asm as usize])
+    }
+
+    fn constraints<'b>(&self, asm: &'b InlineAsm, call: &Call, ty: Type) -> Result<Constraints<'b>> {
+        Constraints::new(&asm.constraints, self.e.types, self.values, &self.values[call.args], ty)
+    }
+
+    /// A number for one statement, which no other in the module has.
+    fn uid(&self, call: &Call) -> u64 {
+        u64::from(self.body.function.0) << 32 | self.body.calls.element_offset(call).unwrap_or(0) as u64
+    }
+
+    /// The result of a template that does nothing, unless it depends on which registers the operands have.
+    fn pass_through(&mut self, constraints: &Constraints<'_>, ty: Type) -> Result<Option<Val>> {
+        let (mut parts, mut stores) = (Parts::new(), Vec::new());
+        for (number, output) in constraints.operands.iter().enumerate().filter(|(_, operand)| operand.is_output()) {
+            let tied = constraints.tied_to(number, 0).map(|input| (input.indirect, input.argument, input.ty));
+            match (output.argument, tied) {
+                (None, Some((false, Some(input), ty))) if ty == output.ty => parts.extend(self.val(input)?.parts),
+                (None, None) if !output.codes(0).filter_map(Class::of_code).any(Class::is_fixed) => {
+                    parts.extend(self.e.zero(output.ty).parts);
+                }
+                (Some(pointer), Some((false, Some(input), _))) => {
+                    stores.push((self.address(pointer)?, self.val(input)?))
+                }
+                (Some(pointer), Some((true, input, _))) if input == Some(pointer) => {}
+                (Some(_), None) => {}
+                _ => return Ok(None),
+            }
+        }
+        stores.iter().for_each(|(place, value)| self.e.store(*place, value));
+        Ok(constraints.operands.iter().all(|operand| operand.role != Role::Label).then_some(Val { ty, parts }))
+    }
+
+    /// Gives the parts of the results and then, if there are `targets`, the index of the one to go to.
+    fn run(&mut self, asm: &InlineAsm, call: &Call, constraints: &Constraints<'_>, targets: &[Block]) -> Result<Parts> {
+        let (e, uid) = (self.e, self.uid(call));
+        let plan = self.plan(constraints, targets)?;
+        let statements = template::statements(&template::expand(asm, &plan, uid)?);
+        let wrapper = Wrapper::new(e, &plan)
+            .ok_or_else(|| Error::unsupported("inline assembly with an output in every register"))?;
+        let (prologue, epilogue) = (wrapper.prologue(), wrapper.epilogue());
+        // The template can see this function's frame pointer.
+        self.sees_frame |= asm.template.contains("bp");
+        plan.stores.iter().for_each(|(place, value)| e.store(*place, value));
+        let seats = match Code::of(&statements, asm.intel_dialect).filter(|_| targets.is_empty()) {
+            Some(code) => {
+                let code = [prologue.bytes, code.bytes, epilogue.bytes].concat();
+                wrapper.call(|args, results| e.call_code(&code, args, results))
+            }
+            None => {
+                let middle = source(asm, &plan, &statements, uid) + &exits(&plan, targets.len());
+                let symbol = self.assemble(&format!("{}{middle}{}ret\n", prologue.source(), epilogue.source()))?;
+                wrapper.call(|args, results| e.call_name(Name::Symbol(symbol), args, results))
+            }
+        };
+        let mut parts = Parts::new();
+        for output in &plan.outputs {
+            let value = match &seats[output.seats.clone()] {
+                [Some(whole)] => whole.clone(),
+                halves => Val::of(e.int_type(128), halves.iter().flatten().map(Val::one)),
+            };
+            let value = convert(e, &value, output.ty);
+            match output.place {
+                Some(place) => e.store(place, &value),
+                None => parts.extend(value.parts),
+            }
+        }
+        Ok(parts)
+    }
+
+    fn assemble(&self, body: &str) -> Result<SymbolRef> {
+        let source = format!(
+            ".text\n.p2align 4\n.type {ENTRY}, @function\n{ENTRY}:\n.cfi_startproc\n{body}.cfi_endproc\n\
+             .size {ENTRY}, . - {ENTRY}\n"
+        );
+        let assembled = self.environment.assemble(self.unit.id, &source, ENTRY);
+        assembled.map_err(|reason| Error::malformed(format!("inline assembly failed: {reason}")))
+    }
+}
+
+/// The text of a template, which begins and ends in AT&T's syntax.
+fn source(asm: &InlineAsm, plan: &Plan, statements: &[String], uid: u64) -> String {
+    let mut text = String::new();
+    // Equal texts are assembled once, but each statement must have its own data.
+    let keeps_data = |statement: &String| ["section", ".data", ".bss", "comm"].iter().any(|x| statement.contains(x));
+    if statements.iter().any(keeps_data) {
+        _ = writeln!(text, "# statement {uid}");
+    }
+    if asm.intel_dialect {
+        for (number, binding) in plan.bindings.iter().enumerate() {
+            if let Binding::Symbol { name, .. } | Binding::Variable { name, .. } = binding {
+                _ = writeln!(text, ".set {}, \"{name}\"", template::alias(number));
+            }
+        }
+        text.push_str(".intel_syntax noprefix\n");
+    }
+    for statement in statements {
+        // LLVM's assembler knows only this kind of Intel syntax.
+        _ = writeln!(text, "{statement}{}", if statement == ".intel_syntax" { " noprefix" } else { "" });
+    }
+    text + ".att_syntax\n"
+}
+
+/// Code for each of the `count` ways out of an `asm goto`, which notes its number.
+fn exits(plan: &Plan, count: usize) -> String {
+    let Some(seat) = plan.seats.iter().find(|seat| seat.writer == Writer::Exit) else { return String::new() };
+    let (mut text, end) = (String::new(), template::label(count));
+    for number in 0..count {
+        let mut code = Code::default();
+        code.set(seat.number, number as u32);
+        _ = writeln!(text, "{}:\n{}jmp {end}", template::label(number), code.source());
+    }
+    text + &end + ":\n"
+}
