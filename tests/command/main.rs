@@ -11,6 +11,7 @@ macro_rules! trials {
 }
 
 mod errors;
+mod generated;
 mod inputs;
 mod laziness;
 mod library;
@@ -31,6 +32,7 @@ fn trial(group: &str, name: &str, test: impl FnOnce() + Send + 'static) -> Trial
 fn main() {
     let groups = [
         errors::trials,
+        generated::trials,
         inputs::trials,
         laziness::trials,
         library::trials,

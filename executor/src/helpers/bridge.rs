@@ -5,21 +5,27 @@
 
 use std::arch::naked_asm;
 
-/// Every register but `rax`, `rsp` and `rbp`, to or from the file at `$base`.
+/// Moves every register but `rax`, `rsp` and `rbp` to or from the file at `$base`.
 macro_rules! transfer {
-    (@each $line:expr, $vectors:expr) => {
+    ($way:ident $base:literal, $move:literal, $vector:literal) => {
         concat!(
-            ".set at, 0\n",
-            ".irp gpr, none, rcx, rdx, rbx, none, none, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15\n",
-            ".ifnc \\gpr, none\n", $line, "\n.endif\n.set at, at + 8\n.endr\n",
-            ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15\n", $vectors, "\n.endr",
+            transfer!(@$way "mov", "rcx", $base, "8"),
+            transfer!(@$way "mov", "rdx", $base, "16"),
+            transfer!(@$way "mov", "rbx", $base, "24"),
+            transfer!(@$way "mov", "rsi", $base, "48"),
+            transfer!(@$way "mov", "rdi", $base, "56"),
+            ".irp n, 8, 9, 10, 11, 12, 13, 14, 15\n",
+            transfer!(@$way "mov", "r\\n", $base, "8 * \\n"),
+            ".endr\n.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15\n",
+            transfer!(@$way $move, concat!($vector, "\\n"), $base, "144 + 32 * \\n"),
+            ".endr",
         )
     };
-    (load $base:literal, $move:literal, $vector:literal) => {
-        transfer!(@each concat!("mov \\gpr, [", $base, " + at]"), concat!($move, " ", $vector, "\\n, [", $base, " + 144 + 32 * \\n]"))
+    (@load $move:literal, $register:expr, $base:literal, $offset:literal) => {
+        concat!($move, " ", $register, ", [", $base, " + ", $offset, "]\n")
     };
-    (store $base:literal, $move:literal, $vector:literal) => {
-        transfer!(@each concat!("mov [", $base, " + at], \\gpr"), concat!($move, " [", $base, " + 144 + 32 * \\n], ", $vector, "\\n"))
+    (@store $move:literal, $register:expr, $base:literal, $offset:literal) => {
+        concat!($move, " [", $base, " + ", $offset, "], ", $register, "\n")
     };
 }
 

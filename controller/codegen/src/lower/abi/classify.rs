@@ -247,6 +247,7 @@ impl Classifier<'_> {
                     Repr::Int(_) | Repr::Wide(_) => gprs.next().map(|&gpr| Place::Gpr(gpr)),
                     Repr::Soft(FloatKind::X86Fp80) => Some(Place::X87),
                     Repr::Float(_) if xmms >= scalars => Some(Place::X87),
+                    Repr::Soft(FloatKind::Fp128) if xmms >= scalars => None,
                     _ => {
                         xmms = xmms.saturating_add(u8::from(at % per_register == 0));
                         (xmms <= vectors).then(|| Place::Vector(2 * (xmms - 1) + (at % per_register) as u8))

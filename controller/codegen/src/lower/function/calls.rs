@@ -24,7 +24,7 @@ impl CallSurvey {
     pub fn new(module: &Module, body: &Body, own: &Abi) -> Self {
         let mut survey = Self::default();
         for call in &body.calls {
-            survey.returning_twice += usize::from(module.call_flags(body, call).contains(FunctionFlags::RETURNS_TWICE));
+            survey.returning_twice += usize::from(module.returns_twice(body, call));
             if call.tail == TailKind::Must {
                 survey.must_tail = true;
                 let abi = call_abi(module, body, call, own.prototype.context);
@@ -113,7 +113,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn ordinary_call(&mut self, call: &Call, exit: Exit<'_>) -> Result<Val> {
-        if self.module.call_flags(self.body, call).contains(FunctionFlags::RETURNS_TWICE) {
+        if self.module.returns_twice(self.body, call) {
             return Err(Error::unsupported("`invoke` of a `returns_twice` function"));
         }
         let (abi, callee, args) = self.prepare(call)?;
@@ -142,7 +142,7 @@ impl Lowering<'_> {
     }
 
     fn make_call(&mut self, call: &Call, abi: &Abi, callee: Callee, args: &Arguments, exit: Exit<'_>) -> Result<Val> {
-        match self.snapshots.pop_if(|_| self.module.call_flags(self.body, call).contains(FunctionFlags::RETURNS_TWICE))
+        match self.snapshots.pop_if(|_| self.module.returns_twice(self.body, call))
         {
             Some(snapshot) => self.e.call_returning_twice(abi, callee, args, snapshot),
             None => Ok(self.e.call(abi, callee, args, exit)),
