@@ -203,12 +203,14 @@ fn catch(signal: c_int) {
 }
 
 fn take_default_action(signal: c_int) {
+    // Blocked meanwhile, so that a stop which arrives now merges with this one.
+    sys::mask_signals(libc::SIG_SETMASK, !0);
     // SAFETY: no handler is involved.
     unsafe {
         libc::signal(signal, libc::SIG_DFL);
-        sys::mask_signals(libc::SIG_SETMASK, 0);
         libc::raise(signal);
     }
+    sys::mask_signals(libc::SIG_SETMASK, 0);
 }
 
 /// Ends this process as the program ended, with its status or by its signal. It leaves no core dump of its own.
