@@ -152,7 +152,7 @@ impl Abi {
             stack_align: 16,
             like_c: convention.like_c,
         };
-        let mut classifier = Classifier { types, convention, abi };
+        let mut classifier = Classifier { types, convention, abi, taken: 0 };
         classifier.result()?;
         for (ty, attributes) in args {
             classifier.argument(ty, attributes)?;
@@ -198,6 +198,8 @@ struct Classifier<'a> {
     types: &'a Types,
     convention: Convention,
     abi: Abi,
+    /// A bit for each integer register in use.
+    taken: u16,
 }
 
 fn extension(types: &Types, ty: Type, flags: ParamFlags) -> Option<(u8, bool)> {
@@ -278,7 +280,7 @@ impl Classifier<'_> {
             return Ok(());
         }
         if let Some(part) = repr::machine_type(ty) {
-            let place = if part.is_int() { self.integer()? } else { self.float(8)? };
+            let place = if part.is_int() { self.integer(part)? } else { self.float(8)? };
             self.abi.args.push(Piece { part, place, extend });
             return Ok(());
         }
@@ -341,7 +343,7 @@ impl Classifier<'_> {
                 Repr::Simd(_) if together == 2 && self.abi.prototype.variadic => Place::Stack(self.stack(32, 32)?),
                 Repr::Simd(_) | Repr::Soft(FloatKind::Fp128) => self.float(16 * together as u64)?,
                 _ if together == 2 => Place::Stack(self.stack(16, 16)?),
-                Repr::Int(_) | Repr::Wide(_) => self.integer()?,
+                Repr::Int(_) | Repr::Wide(_) => self.integer(group[0])?,
                 _ => self.float(8)?,
             };
             let second = match first {
@@ -354,10 +356,15 @@ impl Classifier<'_> {
         Ok(())
     }
 
-    fn integer(&mut self) -> Result<Place> {
-        let Some(&gpr) = self.convention.gprs.get(usize::from(self.abi.gprs)) else {
+    fn integer(&mut self, part: ir::Type) -> Result<Place> {
+        // `preserve_none` has its own registers only for 32 and 64 bits, and leaves narrower integers to C's rule.
+        let is_narrow = self.abi.prototype.conv == CallConv::PRESERVE_NONE && part.bits() < 32;
+        let skipped = if self.abi.is_windows() { self.abi.gprs.into() } else { 0 };
+        let mut choices = if is_narrow { C_GPRS } else { self.convention.gprs }.iter().skip(skipped);
+        let Some(&gpr) = choices.find(|&&gpr| self.taken & 1 << gpr == 0) else {
             return self.stack(8, 8).map(Place::Stack);
         };
+        self.taken |= 1 << gpr;
         self.abi.gprs += 1;
         // On Windows, an argument uses up a register of each kind.
         self.abi.xmms += u8::from(self.abi.is_windows());

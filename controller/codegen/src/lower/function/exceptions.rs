@@ -79,6 +79,9 @@ impl Lowering<'_> {
         let b = &self.e.b;
         let (pad, mut args) = self.edge(from, unwind)?;
         let call = &self.body.calls[call.index()];
+        if matches!(self.values[call.callee].kind, ValueKind::InlineAsm(_)) {
+            return Err(Error::unsupported("inline assembly that may throw"));
+        }
         let value = match self.builtin_call(call, result)? {
             None => self.ordinary_call(call, Exit::Invoke { tag: self.pads.tags[&pad], pad, args: &args })?,
             Some(value) => {

@@ -106,9 +106,6 @@ pub fn lower(unit: &Unit, body: &Body, cfg: &Cfg, environment: &dyn Environment)
         true => Some(lowering.naked_entry()?),
         false => lowering.blocks(cfg).map(|()| lowering.entry.thunk())?,
     };
-    if entry.is_some() {
-        return Err(Error::unsupported("this calling convention"));
-    }
     let handles_own_frame = moves_frame || entry.is_some();
     let traits = Traits {
         handles_own_frame,
@@ -118,7 +115,7 @@ pub fn lower(unit: &Unit, body: &Body, cfg: &Cfg, environment: &dyn Environment)
     };
     let exceptions = lowering.exceptions()?;
     e.close_frame();
-    Ok(Clif { entry: None, thunks: e.take_thunks(), function: e.b.finish(), exceptions, traits })
+    Ok(Clif { entry, thunks: e.take_thunks(), function: e.b.finish(), exceptions, traits })
 }
 
 impl Lowering<'_> {
