@@ -7,6 +7,7 @@ mod float;
 mod integer;
 mod machine;
 mod vector;
+mod x86;
 
 use farjit_ir::{Call, Error, Result, Type, TypeKind, Value, ValueKind};
 use smallvec::SmallVec;
@@ -83,7 +84,8 @@ impl Lowering<'_> {
                 None => self
                     .integer_intrinsic(&used)
                     .or_else(|| self.float_intrinsic(&used))
-                    .or_else(|| self.vector_intrinsic(&used)),
+                    .or_else(|| self.vector_intrinsic(&used))
+                    .or_else(|| x86::lower(self.e, &used)),
             };
         }
         lowered.filter(|value| value.ty == ty).ok_or_else(|| {

@@ -160,8 +160,9 @@ impl<'a> Lowering<'a> {
     }
 
     fn assemble(&self, body: &str) -> Result<SymbolRef> {
+        let macros = template::macros(&self.module.asm);
         let source = format!(
-            ".text\n.p2align 4\n.type {ENTRY}, @function\n{ENTRY}:\n.cfi_startproc\n{body}.cfi_endproc\n\
+            "{macros}.text\n.p2align 4\n.type {ENTRY}, @function\n{ENTRY}:\n.cfi_startproc\n{body}.cfi_endproc\n\
              .size {ENTRY}, . - {ENTRY}\n"
         );
         let assembled = self.environment.assemble(self.unit.id, &source, ENTRY);

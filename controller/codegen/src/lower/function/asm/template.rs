@@ -38,6 +38,19 @@ fn string_length(text: &str) -> usize {
     text.bytes().position(closes).map_or(text.len(), |at| at + 1)
 }
 
+/// The macros that module-level assembly defines, which natively every template can use.
+pub fn macros(text: &str) -> String {
+    let (mut macros, mut depth) = (String::new(), 0usize);
+    for statement in if text.contains(".macro") { statements(text) } else { Vec::new() } {
+        depth += usize::from(statement.starts_with(".macro"));
+        if depth > 0 {
+            macros = macros + &statement + "\n";
+            depth -= usize::from(statement.starts_with(".endm"));
+        }
+    }
+    macros
+}
+
 pub fn label(number: usize) -> String {
     format!(".Lfarjit.label.{number}")
 }
