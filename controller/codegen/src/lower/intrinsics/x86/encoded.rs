@@ -18,7 +18,7 @@ const CARRY_TO_EDX: &str = "0f92c2 0fb6d2";
 /// `mov rax, rdi`
 const FIRST_IN_RAX: &str = "4889f8";
 
-/// Pieces of code in hexadecimal. `##` stands for the last argument, which is a constant.
+/// An instruction, with what must come before and after it.
 fn encoding(name: &str) -> Option<[&'static str; 3]> {
     let only = |instruction| ["", instruction, ""];
     Some(match name {
@@ -155,8 +155,12 @@ fn string_comparison(name: &str) -> Option<[&'static str; 3]> {
 impl X86<'_> {
     pub(super) fn encoded(&self, name: &str, operands: &[Operand], results: &[ir::Type]) -> Option<Parts> {
         let value = |&(Operand::Vector(value) | Operand::Scalar(value)): &Operand| value;
-        let mut args: Parts = operands.iter().map(value).collect();
-        let digits: Vec<u8> = encoding(name)?.concat().bytes().filter(|&digit| digit != b' ').collect();
+        self.call(encoding(name)?, operands.iter().map(value).collect(), results)
+    }
+
+    /// Calls pieces of code in hexadecimal. `##` stands for the last argument, which is a constant.
+    pub(super) fn call(&self, code: [&str; 3], mut args: Parts, results: &[ir::Type]) -> Option<Parts> {
+        let digits: Vec<u8> = code.concat().bytes().filter(|&digit| digit != b' ').collect();
         let byte = |digits: &[u8]| match digits {
             b"##" => self.e.b.known(args.pop()?).map(|immediate| immediate as u8),
             _ => u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok(),

@@ -5,6 +5,7 @@
 
 mod encoded;
 mod inline;
+mod mmx;
 mod whole;
 
 use cranelift_codegen::ir::types::I8X16;
@@ -35,7 +36,7 @@ pub(super) fn lower(e: &Emitter<'_>, used: &Use<'_>) -> Option<Val> {
     let name = name.split_once('.').filter(|(first, _)| EXTENSIONS.contains(first)).map_or(name, |split| split.1);
     let name = name.strip_suffix(".128").or(name.strip_suffix(".256")).unwrap_or(name);
     let (x86, used) = (X86 { e }, Use { name, ..*used });
-    x86.whole(&used).or_else(|| x86.by_halves(&used))
+    x86.mmx(&used).or_else(|| x86.whole(&used)).or_else(|| x86.by_halves(&used))
 }
 
 impl X86<'_> {
