@@ -100,7 +100,10 @@ impl Binder<'_, '_> {
         let (e, first) = (self.lowering.e, self.plan.seats.len());
         let writer = if operand.role == Role::EarlyOutput { Writer::TemplateEarly } else { Writer::Template };
         let output = |ty| operand.is_output().then_some(ty);
-        if self.allows(operand, |code| code == "A") && self.bits(ty) == 128 {
+        if self.allows(operand, |code| code == "A")
+            && self.bits(ty) == 128
+            && input.is_none_or(|x| self.bits(x.ty) <= 128)
+        {
             let halves = input.map(|input| e.limbs(&e.to_integer(input), 2, false));
             for (at, class) in [Class::of_code("a")?, Class::only(Bank::General, RDX)].into_iter().enumerate() {
                 let half = halves.as_ref().map(|halves| Val::new(Type::I64, halves[at]));
