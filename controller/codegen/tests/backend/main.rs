@@ -1,0 +1,7 @@
+//! Runs the back ends' code in this process.
+
+mod agreement;
+mod builder;
+mod generator;
+mod loader;
+mod operations;
