@@ -157,24 +157,16 @@ fn expand_static_thread_locals(function: &mut Function) -> FxHashSet<UserExterna
 }
 
 /// Rewrites `mov reg, [rip + field]; add reg, imm32` into `mov reg, fs:[0]` and a `nop`.
-fn load_thread_pointer(code: &mut [u8], field: usize) {
-    let (rex, register) = (code[field - 3], code[field - 1] & 0x38);
-    code[field - 3..field + 11].copy_from_slice(&[
-        0x64,
-        rex,
-        0x8b,
-        register | 4,
-        0x25,
-        0,
-        0,
-        0,
-        0,
-        0x0f,
-        0x1f,
-        0x44,
-        0,
-        0,
-    ]);
+fn load_thread_pointer(code: &mut [u8], field: usize) -> Option<()> {
+    let (nop, rex, modrm): (&[u8], _, _) = match code[field - 3..] {
+        [rex, 0x8b, modrm, _, _, _, _, _, 0x81, ..] => (&[0x0f, 0x1f, 0x44, 0, 0], rex, modrm),
+        // Adding to `rax` has a shorter form.
+        [rex, 0x8b, modrm, _, _, _, _, _, 0x05, ..] => (&[0x0f, 0x1f, 0x40, 0], rex, modrm),
+        _ => return None,
+    };
+    let replacement = [&[0x64, rex, 0x8b, modrm & 0x38 | 4, 0x25, 0, 0, 0, 0], nop].concat();
+    code[field - 3..][..replacement.len()].copy_from_slice(&replacement);
+    Some(())
 }
 
 fn package(
@@ -197,7 +189,7 @@ fn package(
         };
         let FinalizedRelocTarget::ExternalName(name) = &relocation.target else { return Err(unexpected()) };
         if *name == THREAD_POINTER {
-            load_thread_pointer(&mut code, relocation.offset as usize);
+            load_thread_pointer(&mut code, relocation.offset as usize).ok_or_else(unexpected)?;
             continue;
         }
         if matches!(name, ExternalName::User(name) if static_thread_locals.contains(name)) {

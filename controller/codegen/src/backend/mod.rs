@@ -2,10 +2,12 @@
 
 mod baseline;
 mod cranelift;
+mod fingerprint;
 mod flow;
 mod lsda;
 mod output;
 mod policy;
+mod tierup;
 mod unwind;
 
 use farjit_link::Artifact;
@@ -13,7 +15,9 @@ use farjit_protocol::CpuFeatures;
 
 use crate::Clif;
 pub use baseline::LOOP_ENTRIES_SECTION;
+pub use fingerprint::fingerprint;
 pub use policy::Tiering;
+pub use tierup::{Callee, Callees, Goal, Progress};
 
 /// Why a function has no machine code.
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +46,16 @@ impl Compiler {
 
     /// Compiles as well as is possible in time that is about linear in the function's size.
     pub fn optimise(&mut self, clif: &Clif) -> Result<Artifact, Error> {
-        self.cranelift.compile(clif)
+        let is_too_big = policy::is_too_big_to_optimise(&clif.function);
+        let quick = if is_too_big { self.baseline(clif, Tiering::Off) } else { None };
+        quick.map_or_else(|| self.cranelift.compile(clif), Ok)
+    }
+
+    /// Makes the input to [`Self::optimise`] for a goal. `counters` are those of the function's baseline code.
+    ///
+    /// # Panics
+    /// If the goal is a loop that the baseline code for `clif` does not have.
+    pub fn prepare(&mut self, clif: &Clif, goal: Goal, counters: Option<&[u32]>, callees: &dyn Callees) -> Clif {
+        tierup::prepare(&mut self.baseline, clif, goal, counters, callees)
     }
 }

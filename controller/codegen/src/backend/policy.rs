@@ -32,3 +32,50 @@ pub fn work_of_one_pass(instructions: u32) -> i32 {
 pub fn work_between_reports(instructions: u32, tiering: Tiering) -> i32 {
     if tiering == Tiering::Stress { 0 } else { (instructions as i32 + 100) * 8 }
 }
+
+/// Bounds the compiles that one function can cause.
+pub const MAX_LOOP_ENTRIES: usize = 8;
+
+/// Whether a call is likely to go on for so long that it should not wait for the next call to get optimised code.
+pub fn calls_last_long(calls: u32, trips: u64, instructions: u32) -> bool {
+    let work = trips * work_of_one_pass(instructions) as u64 / 256;
+    calls <= 1 || work / u64::from(calls) > work_between_reports(instructions, Tiering::Auto) as u64 / 4
+}
+
+/// A loop header that has been passed this often will reach its checkpoint again soon.
+pub const FREQUENT_TRIPS: u32 = 512;
+
+/// How many instructions a loop entry may copy so that the loops around it keep their single headers.
+pub const MAX_PEELED_INSTRUCTIONS: usize = 2_000;
+
+/// A block that has not run is cold only if the loop or function around it has run this often.
+pub const TELLING_COUNT: u32 = 16;
+
+/// A block is cold if it runs in less than this share of the passes through the loop or function around it.
+pub const COLD_SHARE: f64 = 0.002;
+
+/// The guess at how often code runs that has had no chance yet, as a share of the hottest block's count.
+pub fn guessed_share(loop_depth: usize) -> f64 {
+    [1.0 / 512.0, 1.0 / 64.0, 1.0 / 8.0, 1.0][loop_depth.min(3)]
+}
+
+pub const MAX_INLINING_DEPTH: usize = 6;
+pub const MAX_ALWAYS_INLINED_INSTRUCTIONS: usize = 1_000;
+
+/// How many instructions inlining may add to a function.
+pub fn inlining_budget(instructions: usize) -> usize {
+    1_000 + instructions / 2
+}
+
+/// The biggest callee that is worth inlining at a site. `calls_per_instruction` is how often the site runs for each
+/// instruction that the caller runs. The share of time saved must be a tenth of the share of size added.
+pub fn max_inlined_instructions(calls_per_instruction: f64, instructions: usize) -> usize {
+    const INSTRUCTIONS_SAVED: f64 = 15.0;
+    let worthwhile = calls_per_instruction * INSTRUCTIONS_SAVED * 10.0 * (instructions + 100) as f64;
+    (worthwhile as usize).clamp(INSTRUCTIONS_SAVED as usize, 250)
+}
+
+/// How many bytes of stack slots inlining may add. A function that is called often may be deep in recursion.
+pub fn max_frame_growth(calls: Option<u32>, own_bytes: u32) -> u32 {
+    if calls.is_some_and(|calls| calls < TELLING_COUNT) { 4_096 } else { 64 + own_bytes / 2 }
+}

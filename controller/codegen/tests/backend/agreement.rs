@@ -3,8 +3,8 @@
 //! `FARJIT_TEST_SEEDS=FIRST..END` tries other programs.
 
 use farjit_codegen::Clif;
-use farjit_codegen::backend::{Compiler, Tiering};
-use farjit_link::Artifact;
+use farjit_codegen::backend::{Callee, Callees, Compiler, Goal, LOOP_ENTRIES_SECTION, Tiering};
+use farjit_link::{Artifact, SymbolRef};
 use fastrand::Rng;
 
 use crate::generator::{self, MEMORY_WORDS};
@@ -69,4 +69,80 @@ fn the_tiers_agree() {
             assert_eq!(Loaded::new(artifacts).run(), expected, "seed {seed}");
         }
     }
+}
+
+/// A program that has run in the baseline tier.
+struct Profiled {
+    functions: Vec<Clif>,
+    artifacts: Vec<Artifact>,
+    counters: Vec<Vec<u32>>,
+    outcome: Outcome,
+}
+
+impl Profiled {
+    fn new(compiler: &mut Compiler, functions: Vec<Clif>, tiering: Tiering) -> Self {
+        let artifacts = baseline(compiler, &functions, tiering);
+        let mut loaded = Loaded::new(&artifacts);
+        let outcome = loaded.run();
+        let read = |(artifact, sections): (&Artifact, &Vec<u64>)| loaded.arena.counters(artifact, sections);
+        let counters = artifacts.iter().zip(&loaded.sections).map(read).collect();
+        Self { functions, artifacts, counters, outcome }
+    }
+
+    fn prepare(&self, compiler: &mut Compiler, index: usize, goal: Goal) -> Clif {
+        compiler.prepare(&self.functions[index], goal, Some(&self.counters[index]), self)
+    }
+}
+
+impl Callees for Profiled {
+    fn callee(&self, symbol: SymbolRef, _: usize) -> Option<Callee> {
+        let index = symbol.index.checked_sub(FIRST_FREE_SYMBOL)? as usize;
+        let mut clif = self.functions[index].clone();
+        clif.traits.always_inline = true;
+        Some(Callee { clif, counters: Some(self.counters[index].clone()) })
+    }
+}
+
+#[test]
+fn inlining_changes_no_result() {
+    let mut compiler = Compiler::new(host_features());
+    let mut inlined = 0;
+    for seed in seeds(80) {
+        let program = Profiled::new(&mut compiler, generator::program(&mut Rng::with_seed(seed)), Tiering::Auto);
+        let inputs: Vec<_> =
+            (0..program.functions.len()).map(|i| program.prepare(&mut compiler, i, Goal::Function)).collect();
+        let blocks = |clif: &Clif| clif.function.dfg.num_blocks();
+        inlined += inputs.iter().zip(&program.functions).filter(|(new, old)| blocks(new) > blocks(old)).count();
+        assert_eq!(Loaded::new(&optimised(&mut compiler, &inputs)).run(), program.outcome, "seed {seed}");
+    }
+    assert!(inlined > 0);
+}
+
+#[test]
+fn any_loop_can_be_entered_on_any_trip() {
+    let mut compiler = Compiler::new(host_features());
+    let mut cut_short = 0;
+    for seed in seeds(80) {
+        let random = &mut Rng::with_seed(seed);
+        let program = Profiled::new(&mut compiler, generator::program(random), Tiering::Auto);
+        let mut loaded = Loaded::new(&program.artifacts);
+        for (index, artifact) in program.artifacts.iter().enumerate() {
+            let entries = &artifact.sections[LOOP_ENTRIES_SECTION as usize];
+            if !entries.bytes.is_empty() {
+                continue;
+            }
+            let number = random.u64(..entries.size / 8);
+            let input = program.prepare(&mut compiler, index, Goal::Loop(number as u32));
+            let entry = loaded.arena.load(&compiler.optimise(&input).unwrap())[0];
+            let sections = &loaded.sections[index];
+            loaded.arena.set_loop_entry(sections, number, entry);
+            // The loop's counter wraps after a few trips.
+            loaded.arena.bytes(sections[1] + 8 + 4 * number, 1)[0] = random.u8(252..);
+        }
+        assert_eq!(loaded.run(), program.outcome, "seed {seed}");
+        let main = program.artifacts.len() - 1;
+        let counters = loaded.arena.counters(&program.artifacts[main], &loaded.sections[main]);
+        cut_short += usize::from(counters.iter().zip(&program.counters[main]).any(|(now, before)| now < before));
+    }
+    assert!(cut_short > 0);
 }

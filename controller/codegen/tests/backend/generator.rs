@@ -2,7 +2,6 @@
 //!
 //! Every function's first parameter points at the program's memory. Its first word is a checksum of all results.
 
-use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::types::*;

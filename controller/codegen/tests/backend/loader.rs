@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
 
+use farjit_codegen::backend::LOOP_ENTRIES_SECTION;
 use farjit_codegen::runtime;
 use farjit_link::{Artifact, RelocationKind, SectionKind, SymbolRef, Target, UnitId};
 use farjit_protocol::CpuFeatures;
@@ -155,6 +156,17 @@ impl Arena {
             }
         }
         addresses
+    }
+
+    /// The counters of baseline code that was loaded at `sections`.
+    pub fn counters(&mut self, artifact: &Artifact, sections: &[u64]) -> Vec<u32> {
+        let index = artifact.sections.iter().position(|section| section.kind == SectionKind::Counters).unwrap();
+        let bytes = self.bytes(sections[index], artifact.sections[index].size as usize);
+        bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect()
+    }
+
+    pub fn set_loop_entry(&mut self, sections: &[u64], number: u64, entry: u64) {
+        self.bytes(sections[LOOP_ENTRIES_SECTION as usize] + 8 * number, 8).copy_from_slice(&entry.to_le_bytes());
     }
 
     /// Calls a loaded function that takes the address of `memory` and returns an integer.

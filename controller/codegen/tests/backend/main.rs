@@ -5,3 +5,4 @@ mod builder;
 mod generator;
 mod loader;
 mod operations;
+mod shapes;

@@ -1,6 +1,5 @@
 //! Random straight-line operations: every one that the baseline tier covers.
 
-use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::*;
 use cranelift_codegen::ir::{AtomicRmwOp, Endianness, InstBuilder, MemFlagsData, Opcode, Value};
@@ -221,7 +220,7 @@ impl Generator<'_> {
             0 => self.code.at_end().ins().splat(ty, scalar),
             1 => self.code.at_end().ins().insertlane(vector, scalar, index),
             2 => self.code.at_end().ins().extractlane(vector, index),
-            3 => {
+            3 if ty.lane_bits() > 16 => {
                 // Cranelift leaves the other lanes as they happen to be.
                 let vector = self.code.at_end().ins().scalar_to_vector(ty, scalar);
                 self.code.at_end().ins().extractlane(vector, 0)

@@ -82,20 +82,21 @@ impl Emitter<'_> {
     }
 
     /// Each checkpoint calls code that they share, with its counter's address in `r11` and its work in `r10`.
+    /// That keeps the argument registers, for the entry's sake.
     pub fn checkpoints(&mut self, checkpoints: Checkpoints) -> Emitted {
         if self.tiering == Tiering::Off {
             return Ok(());
         }
-        let poll = self.asm.label_here();
+        let shared = self.asm.label_here();
+        self.account_for_work()?;
         if !self.flow.loops.is_empty() {
             self.enter_optimised_loop();
         }
-        let account = self.asm.label_here();
-        self.account_for_work()?;
+        self.asm.byte(RET);
 
         let last_block = self.flow.nodes.len() as u32 - 1;
-        let loops = self.flow.loops.iter().map(|&header| (header, self.flow.node(header).loop_end, poll));
-        for (first, last, shared) in std::iter::once((0, last_block, account)).chain(loops) {
+        let loops = self.flow.loops.iter().map(|&header| (header, self.flow.node(header).loop_end));
+        for (first, last) in std::iter::once((0, last_block)).chain(loops) {
             let node = self.flow.node(first);
             let (checkpoint, resume) = checkpoints.labels(node);
             let instructions = self.instructions_before[last as usize + 1] - self.instructions_before[first as usize];
@@ -110,11 +111,12 @@ impl Emitter<'_> {
 
     /// If the loop has an entry, calls it with the frame's address and returns what it returns.
     fn enter_optimised_loop(&mut self) {
+        self.asm.alu(Alu::Sub, Size::Qword, R11, RBX);
+        self.asm.alu_imm(Alu::Sub, Size::Dword, R11, 4 * FIRST_LOOP_COUNTER as i32);
+        let no_loop = self.asm.skip_if(Cc::BELOW);
         self.asm.op_relative(LEA, RAX);
         self.output.refer_to_section(self.asm.last_field(), LOOP_ENTRIES_SECTION);
-        self.asm.mov(RCX, R11);
-        self.asm.alu(Alu::Sub, Size::Qword, RCX, RBX);
-        self.asm.mov(RAX, RAX.at(-8 * FIRST_LOOP_COUNTER as i32).indexed(RCX, 1));
+        self.asm.mov(RAX, RAX.at(0).indexed(R11, 1));
         self.asm.test(Size::Qword, RAX);
         let none = self.asm.skip_if(Cc::EQUAL);
         self.asm.pop(RCX);
@@ -122,10 +124,10 @@ impl Emitter<'_> {
         self.asm.call_indirect(RAX);
         self.leave_frame();
         self.asm.byte(RET);
+        self.asm.land(no_loop);
         self.asm.land(none);
     }
 
-    /// Keeps the argument registers, for the entry's sake.
     fn account_for_work(&mut self) -> Emitted {
         let instructions = self.instructions_before[self.flow.nodes.len()];
         let uncounted = if self.tiering == Tiering::Stress { 1 } else { 256 };
@@ -145,7 +147,6 @@ impl Emitter<'_> {
         self.asm.store_imm(Size::Dword, counter(WORK_COUNTER), 0);
         self.asm.land(not_yet);
         self.asm.land(not_posted);
-        self.asm.byte(RET);
         Ok(())
     }
 }

@@ -86,14 +86,10 @@ impl Frame {
 
     /// Places one of the function's own slots when it is first named.
     pub fn place(&mut self, function: &Function, slot: StackSlot) -> i32 {
-        self.placement(slot).unwrap_or_else(|| {
+        self.stack_slots[slot.index()].unwrap_or_else(|| {
             let data = &function.sized_stack_slots[slot];
             let offset = self.grow(data.size.into(), 1 << data.align_shift.clamp(3, 4));
             *self.stack_slots[slot.index()].insert(offset)
         })
-    }
-
-    pub fn placement(&self, slot: StackSlot) -> Option<i32> {
-        self.stack_slots[slot.index()]
     }
 }

@@ -16,7 +16,7 @@ mod vector;
 
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{
-    DataFlowGraph, Endianness, Function, Inst, InstructionData, MemFlags, Opcode, StackSlot, TrapCode, Value,
+    DataFlowGraph, Endianness, Function, Inst, InstructionData, MemFlags, Opcode, TrapCode, Value,
 };
 use farjit_link::Artifact;
 use farjit_protocol::CpuFeatures;
@@ -74,11 +74,6 @@ impl Baseline {
     /// Where the function that was compiled last has a value, at any loop header at which it is live.
     pub fn home(&self, value: Value) -> Home {
         self.liveness.values[value.index()].home
-    }
-
-    /// How far from `rbp` the function that was compiled last has a stack slot that it uses.
-    pub fn placement(&self, slot: StackSlot) -> Option<i32> {
-        self.frame.placement(slot)
     }
 
     fn emit(&mut self, clif: &Clif, function: &Function, tiering: Tiering) -> Result<Artifact, Declined> {
