@@ -25,28 +25,34 @@ impl Reg {
     }
 
     /// The general registers come first, then the vector registers.
+    #[inline]
     pub const fn from_index(index: u32) -> Self {
         Self(index as u8)
     }
 
+    #[inline]
     pub const fn index(self) -> usize {
         self.0 as usize % Self::COUNT
     }
 
     /// Its place in a set of registers.
+    #[inline]
     pub const fn bit(self) -> u32 {
         1 << self.index()
     }
 
+    #[inline]
     pub const fn is_xmm(self) -> bool {
         self.0 >= 16
     }
 
+    #[inline]
     pub const fn encoding(self) -> u8 {
         self.0 & 15
     }
 
     /// The memory at this distance from where the register points.
+    #[inline]
     pub const fn at(self, offset: i32) -> Mem {
         Mem { base: self, index: None, offset }
     }
@@ -97,10 +103,12 @@ pub enum Size {
 }
 
 impl Size {
+    #[inline]
     pub const fn bytes(self) -> u8 {
         1 << self as u8
     }
 
+    #[inline]
     pub const fn bits(self) -> u8 {
         8 << self as u8
     }
@@ -125,11 +133,13 @@ const REX: u8 = 0x40;
 const REX_W: u8 = 0x48;
 
 impl Op {
+    #[inline]
     pub const fn plain(opcode: u8) -> Self {
         Self { bytes: opcode as u32, length: 1, prefix: 0, rex: 0 }
     }
 
     /// `prefix 0F opcode`, where a prefix of zero is none.
+    #[inline]
     pub const fn map_0f(prefix: u8, opcode: u8) -> Self {
         Self { bytes: u32::from_le_bytes([0x0f, opcode, 0, 0]), length: 2, prefix, rex: 0 }
     }
@@ -145,6 +155,7 @@ impl Op {
     }
 
     /// Turns the 32-bit form into another. The byte form must be the one whose opcode is lower by one.
+    #[inline]
     pub const fn sized(self, size: Size) -> Self {
         match size {
             Size::Byte => Self { bytes: self.bytes - (1 << (8 * (self.length - 1))), ..self.on_bytes() },
@@ -307,7 +318,7 @@ impl Assembler {
     }
 
     /// Appends the low `length` bytes. One wide store is quicker than a copy of varying length.
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, bytes: u64, length: u8) {
         let end = self.code.len() + usize::from(length);
         self.code.extend_from_slice(&bytes.to_le_bytes());
@@ -315,19 +326,14 @@ impl Assembler {
     }
 
     /// Appends an instruction up to its displacement. `tail` is the ModRM byte and any SIB byte.
-    #[inline]
+    #[inline(always)]
     fn head(&mut self, op: Op, extension_bits: u8, tail: u16, tail_length: u8) {
-        let mut bytes = u64::from(op.bytes) | u64::from(tail) << (8 * op.length);
-        let mut length = op.length + tail_length;
-        if op.rex | extension_bits != 0 {
-            bytes = bytes << 8 | u64::from(REX | op.rex | extension_bits);
-            length += 1;
-        }
-        if op.prefix != 0 {
-            bytes = bytes << 8 | u64::from(op.prefix);
-            length += 1;
-        }
-        self.put(bytes, length);
+        // Which prefixes there are is hard to predict, so nothing here branches on it.
+        let (has_rex, has_prefix) = (u8::from(op.rex | extension_bits != 0), u8::from(op.prefix != 0));
+        let bytes = u64::from(op.bytes) | u64::from(tail) << (8 * op.length);
+        let bytes = bytes << (8 * has_rex) | u64::from((REX * has_rex) | op.rex | extension_bits);
+        let bytes = bytes << (8 * has_prefix) | u64::from(op.prefix);
+        self.put(bytes, has_prefix + has_rex + op.length + tail_length);
     }
 
     fn with_register(&mut self, op: Op, reg: u8, rm: u8) {
@@ -336,12 +342,10 @@ impl Assembler {
 
     fn with_memory(&mut self, op: Op, reg: u8, Mem { base, index, offset }: Mem) {
         let base = base.encoding();
-        let (mode, offset_length) = match offset {
-            0 if base & 7 != RBP.0 => (0, 0),
-            -128..=127 => (0x40, 1),
-            _ => (0x80, 4),
-        };
-        let (modrm, extension_bits) = (mode | (reg & 7) << 3, (reg & 8) >> 1 | base >> 3);
+        let has_offset = (offset != 0) | (base & 7 == RBP.0);
+        let mode = u8::from(has_offset) + u8::from(i8::try_from(offset).is_err());
+        let offset_length = mode * mode;
+        let (modrm, extension_bits) = (mode << 6 | (reg & 7) << 3, (reg & 8) >> 1 | base >> 3);
         if index.is_none() && base & 7 != RSP.0 {
             self.head(op, extension_bits, u16::from(modrm | base & 7), 1);
         } else {

@@ -4,7 +4,7 @@
 //! irreducible flow too. Baseline code and the reader of its counters both number loops and counters from this.
 
 use cranelift_codegen::entity::EntityRef;
-use cranelift_codegen::ir::{Block, BlockCall, Function, InstructionData};
+use cranelift_codegen::ir::{Block, BlockCall, Function};
 
 /// How much baseline code has run since it last reported.
 pub const WORK_COUNTER: u32 = 0;
@@ -17,6 +17,7 @@ pub struct Node {
     pub block: Block,
     /// How many edges lead here.
     pub edges_in: u32,
+    edges_out: u32,
     pub last_predecessor: u32,
     /// The last block of the loop that starts here, or zero. Loops nest properly.
     pub loop_end: u32,
@@ -56,10 +57,20 @@ impl Flow {
         self.positions.resize(function.dfg.num_blocks(), 0);
         for block in function.layout.blocks() {
             self.positions[block.index()] = self.nodes.len() as u32;
-            self.nodes.push(Node { block, edges_in: 0, last_predecessor: 0, loop_end: 0, counter: 0, counts: true });
+            self.nodes.push(Node {
+                block,
+                edges_in: 0,
+                edges_out: 0,
+                last_predecessor: 0,
+                loop_end: 0,
+                counter: 0,
+                counts: true,
+            });
         }
         for from in 0..self.nodes.len() as u32 {
-            for edge in edges(function, self.node(from).block) {
+            let edges = edges(function, self.node(from).block);
+            self.nodes[from as usize].edges_out = edges.len() as u32;
+            for edge in edges {
                 let to = self.position(edge.block(&function.dfg.value_lists));
                 let node = &mut self.nodes[to as usize];
                 node.edges_in += 1;
@@ -70,7 +81,7 @@ impl Flow {
             }
         }
         self.nest_loops();
-        self.number_counters(function);
+        self.number_counters();
     }
 
     pub fn position(&self, block: Block) -> u32 {
@@ -101,21 +112,17 @@ impl Flow {
         self.loops.reverse();
     }
 
-    fn number_counters(&mut self, function: &Function) {
+    fn number_counters(&mut self) {
         let mut next_loop = FIRST_LOOP_COUNTER..;
         let mut next_other = FIRST_LOOP_COUNTER + self.loops.len() as u32..;
         for position in 0..self.nodes.len() {
             let node = self.nodes[position];
             let before = self.node(node.last_predecessor);
-            let follows_jump = || {
-                let terminator = function.layout.last_inst(before.block);
-                terminator.is_some_and(|inst| matches!(function.dfg.insts[inst], InstructionData::Jump { .. }))
-            };
             let (counter, counts) = if position == 0 {
                 (Some(ENTRY_COUNTER), true)
             } else if node.loop_end != 0 {
                 (next_loop.next(), true)
-            } else if node.edges_in == 1 && follows_jump() {
+            } else if node.edges_in == 1 && before.edges_out == 1 {
                 (Some(before.counter), false)
             } else {
                 (next_other.next(), true)

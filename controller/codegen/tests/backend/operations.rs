@@ -30,7 +30,7 @@ const BINARY: &[(&[Opcode], &[Type])] = &[
     (&[Imul], &[I16X8, I32X4, I64X2]),
     (&[UaddSat, SaddSat, UsubSat, SsubSat, AvgRound], &[I8X16, I16X8]),
     (&[Snarrow, Unarrow, IaddPairwise], &[I16X8, I32X4]),
-    (&[Swizzle, X86Pshufb], &[I8X16]),
+    (&[Swizzle, X86Pshufb, X86Pmaddubsw], &[I8X16]),
     (&[X86Pmulhrsw], &[I16X8]),
     (&[Fadd, Fsub, Fmul, Fdiv, Fmin, Fmax], &FLOATS),
     (&[Fcopysign], &[F32, F64]),

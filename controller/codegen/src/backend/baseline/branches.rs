@@ -35,6 +35,13 @@ impl Edges {
 }
 
 #[derive(Clone, Copy)]
+struct Edge {
+    call: BlockCall,
+    target: Label,
+    has_arguments: bool,
+}
+
+#[derive(Clone, Copy)]
 struct Move {
     from: Operand,
     to: i32,
@@ -61,29 +68,31 @@ impl Emitter<'_> {
     }
 
     pub fn jump(&mut self, edge: BlockCall) {
-        self.follow(edge, &[]);
+        self.follow(self.edge(edge), &[]);
         self.release_edges(&[edge]);
     }
 
-    pub fn branch(&mut self, tested: Value, edges @ [if_true, if_false]: [BlockCall; 2]) {
+    pub fn branch(&mut self, tested: Value, [if_true, if_false]: [BlockCall; 2]) {
         let cc = self.condition(tested);
         let next = Label(self.block + 1);
-        let has_arguments = |edge: BlockCall| edge.len(&self.dfg.value_lists) > 0;
-        let turn_round = self.target(if_true) == next || self.target(if_false) != next && has_arguments(if_true);
+        let (if_true, if_false) = (self.edge(if_true), self.edge(if_false));
+        let turn_round = if_true.target == next || if_false.target != next && if_true.has_arguments;
         let (cc, taken, other) = if turn_round { (!cc, if_false, if_true) } else { (cc, if_true, if_false) };
 
         let moves = self.plan(taken, &[]);
         if moves.is_empty() {
-            self.asm.jump_if(cc, self.target(taken));
+            self.asm.jump_if(cc, taken.target);
         } else {
             let past = self.asm.label();
             self.asm.jump_if(!cc, past);
             self.emit_last_moves(moves);
-            self.asm.jump(self.target(taken));
+            self.asm.jump(taken.target);
             self.asm.bind(past);
         }
         self.follow(other, &[]);
-        self.release_edges(&edges);
+        for edge in [taken, other].into_iter().filter(|edge| edge.has_arguments) {
+            self.release_edges(&[edge.call]);
+        }
     }
 
     pub fn branch_table(&mut self, index: Value, table: JumpTable) {
@@ -110,16 +119,16 @@ impl Emitter<'_> {
         self.release_edges(table.all_branches());
     }
 
-    fn table_target(&mut self, edge: BlockCall) -> Label {
-        let (target, pool) = (self.target(edge), &self.dfg.value_lists);
-        if edge.len(pool) == 0 {
+    fn table_target(&mut self, call: BlockCall) -> Label {
+        let (edge @ Edge { target, .. }, pool) = (self.edge(call), &self.dfg.value_lists);
+        if !edge.has_arguments {
             return target;
         }
         match self.edges.latest_detours[target.0 as usize] {
-            Some((block, earlier, label)) if block == self.block && earlier.args(pool).eq(edge.args(pool)) => label,
+            Some((block, earlier, label)) if block == self.block && earlier.args(pool).eq(call.args(pool)) => label,
             _ => {
                 let label = self.detour(edge, None);
-                self.edges.latest_detours[target.0 as usize] = Some((self.block, edge, label));
+                self.edges.latest_detours[target.0 as usize] = Some((self.block, call, label));
                 label
             }
         }
@@ -131,19 +140,19 @@ impl Emitter<'_> {
         match (handlers.next(), handlers.next()) {
             (None, _) => {}
             (Some(ExceptionTableItem::Tag(tag, edge)), None) => {
-                self.detour(edge, Some(self.output.landing_sites.len()));
+                self.detour(self.edge(edge), Some(self.output.landing_sites.len()));
                 let site = LandingSite { return_offset: self.asm.position(), pad_offset: 0, tag: tag.as_u32() };
                 self.output.landing_sites.push(site);
             }
             _ => return Err(Declined),
         }
-        self.follow(*table.normal_return(), results);
+        self.follow(self.edge(*table.normal_return()), results);
         self.release_edges(table.all_branches());
         Ok(())
     }
 
-    fn detour(&mut self, edge: BlockCall, landing_site: Option<usize>) -> Label {
-        let (label, moves, target) = (self.asm.label(), self.plan(edge, &[]), self.target(edge));
+    fn detour(&mut self, edge: Edge, landing_site: Option<usize>) -> Label {
+        let (label, moves, target) = (self.asm.label(), self.plan(edge, &[]), edge.target);
         self.edges.detours.push(Detour { label, moves, target, landing_site });
         label
     }
@@ -159,20 +168,22 @@ impl Emitter<'_> {
         }
     }
 
-    fn target(&self, edge: BlockCall) -> Label {
-        Label(self.flow.position(edge.block(&self.dfg.value_lists)))
+    #[inline]
+    fn edge(&self, call: BlockCall) -> Edge {
+        let pool = &self.dfg.value_lists;
+        Edge { call, target: Label(self.flow.position(call.block(pool))), has_arguments: call.len(pool) > 0 }
     }
 
     /// Ends the block by taking an edge.
-    fn follow(&mut self, edge: BlockCall, results: &[Reg]) {
+    fn follow(&mut self, edge: Edge, results: &[Reg]) {
         let moves = self.plan(edge, results);
         self.emit_last_moves(moves);
-        let target = self.target(edge);
-        if target != Label(self.block + 1) {
-            self.asm.jump(target);
+        if edge.target != Label(self.block + 1) {
+            self.asm.jump(edge.target);
         }
     }
 
+    #[inline]
     fn emit_last_moves(&mut self, moves: Range<usize>) {
         for index in moves.clone() {
             let Move { from, to, shape } = self.edges.moves[index];
@@ -183,17 +194,16 @@ impl Emitter<'_> {
 
     /// Appends an edge's moves to the list.
     #[inline]
-    fn plan(&mut self, edge: BlockCall, results: &[Reg]) -> Range<usize> {
+    fn plan(&mut self, edge: Edge, results: &[Reg]) -> Range<usize> {
         let start = self.edges.moves.len();
-        if edge.len(&self.dfg.value_lists) > 0 {
+        if edge.has_arguments {
             self.plan_arguments(edge, results);
         }
         start..self.edges.moves.len()
     }
 
-    fn plan_arguments(&mut self, edge: BlockCall, results: &[Reg]) {
+    fn plan_arguments(&mut self, Edge { call: edge, target: Label(target), .. }: Edge, results: &[Reg]) {
         let pool = &self.dfg.value_lists;
-        let Label(target) = self.target(edge);
         let start = self.edges.moves.len();
         for (&parameter, argument) in self.dfg.block_params(edge.block(pool)).iter().zip(edge.args(pool)) {
             let state = *self.state(parameter);

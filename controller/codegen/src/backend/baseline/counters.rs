@@ -99,7 +99,7 @@ impl Emitter<'_> {
         for (first, last) in std::iter::once((0, last_block)).chain(loops) {
             let node = self.flow.node(first);
             let (checkpoint, resume) = checkpoints.labels(node);
-            let instructions = self.instructions_before[last as usize + 1] - self.instructions_before[first as usize];
+            let instructions = self.steps_of(first, last).len() as u32;
             self.asm.bind(checkpoint);
             self.asm.op(LEA, R11, counter(node.counter));
             self.asm.mov_imm(R10, policy::work_of_one_pass(instructions).into());
@@ -129,7 +129,7 @@ impl Emitter<'_> {
     }
 
     fn account_for_work(&mut self) -> Emitted {
-        let instructions = self.instructions_before[self.flow.nodes.len()];
+        let instructions = self.dfg.num_insts() as u32;
         let uncounted = if self.tiering == Tiering::Stress { 1 } else { 256 };
         self.asm.alu_imm(Alu::Add, Size::Dword, R11.at(0), uncounted);
         self.asm.alu_to_memory(Alu::Add, Size::Dword, counter(WORK_COUNTER), R10);

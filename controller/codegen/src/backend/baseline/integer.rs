@@ -4,7 +4,7 @@ use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Opcode, Value};
 use farjit_protocol::CpuFeatures;
 
-use super::liveness::Home;
+use super::liveness::{Home, Step};
 use super::{Declined, Emitted, Emitter};
 use crate::x86::*;
 
@@ -13,16 +13,11 @@ const BSR: Op = Op::map_0f(0, 0xbd).sized(Size::Qword);
 pub const POPCNT: Op = Op::map_0f(0xf3, 0xb8).sized(Size::Qword);
 
 impl Emitter<'_> {
-    #[inline]
-    pub fn integer_constant(&mut self, result: Value, bits: i64) {
-        let unused = 64 - self.size(result).bits();
-        if let Ok(number) = i32::try_from(bits << unused >> unused) {
-            self.state(result).home = Home::Constant(number);
-        } else {
-            let reg = self.fresh(self.shape(result));
-            self.asm.mov_imm(reg, bits);
-            self.define(result, reg);
-        }
+    /// Constants that fit in an instruction need no code.
+    pub fn wide_constant(&mut self, result: Value, bits: i64) {
+        let reg = self.fresh(self.shape(result));
+        self.asm.mov_imm(reg, bits);
+        self.define(result, reg);
     }
 
     pub fn integer_unary(&mut self, opcode: Opcode, size: Size, result: Value, argument: Value) -> Emitted {
@@ -107,8 +102,8 @@ impl Emitter<'_> {
         reg
     }
 
-    pub fn integer_binary(&mut self, opcode: Opcode, size: Size, results: &[Value], operands: [Value; 2]) -> Emitted {
-        let result = results[0];
+    pub fn integer_binary(&mut self, opcode: Opcode, size: Size, step: &Step, operands: [Value; 2]) -> Emitted {
+        let result = step.result;
         let reg = match opcode {
             Opcode::Iadd => {
                 self.add(size, result, operands);
@@ -136,7 +131,7 @@ impl Emitter<'_> {
                 }
                 if size == Size::Byte { RAX } else { RDX }
             }
-            _ => return self.with_overflow(opcode, size, results, operands),
+            _ => return self.with_overflow(opcode, size, self.dfg.inst_results(step.inst), operands),
         };
         self.define(result, reg);
         Ok(())

@@ -1,7 +1,8 @@
-//! Counts the uses of each value, and finds the last block in which it may be needed.
+//! Lists the instructions that need code, counts the uses of each value, and finds the last block that may need it.
 
 use cranelift_codegen::entity::EntityRef;
-use cranelift_codegen::ir::{DataFlowGraph, Function, InstructionData, Opcode, Type, Value, types};
+use cranelift_codegen::ir::{BlockCall, DataFlowGraph, Function, Inst, InstructionData, Opcode, Type, Value, types};
+use cranelift_codegen::packed_option::ReservedValue;
 
 use super::Declined;
 use crate::backend::flow::Flow;
@@ -95,11 +96,20 @@ const UNKNOWN: ValueState = ValueState {
     role: Role::Unknown,
 };
 
+/// An instruction, copied out of Cranelift's tables so that they are walked only once.
+pub struct Step {
+    pub data: InstructionData,
+    pub inst: Inst,
+    /// Meaningless unless the instruction's format always has one.
+    pub result: Value,
+}
+
 #[derive(Default)]
 pub struct Liveness {
+    pub steps: Vec<Step>,
     pub values: Vec<ValueState>,
-    /// How many instructions come before each block, and lastly how many there are.
-    pub instructions_before: Vec<u32>,
+    /// How many steps come before each block, and lastly how many there are.
+    pub steps_before: Vec<u32>,
     /// The header and end of each loop around the current block, outermost first.
     open_loops: Vec<(u32, u32)>,
     block: u32,
@@ -112,11 +122,11 @@ impl Liveness {
         let dfg = &function.dfg;
         self.values.clear();
         self.values.resize(dfg.num_values(), UNKNOWN);
-        self.instructions_before.clear();
+        self.steps.clear();
+        self.steps_before.clear();
         self.open_loops.clear();
-        let mut instructions = 0;
         for (position, node) in (0..).zip(&flow.nodes) {
-            self.instructions_before.push(instructions);
+            self.steps_before.push(self.steps.len() as u32);
             self.block = position;
             if !flow.continues_previous(position) {
                 self.straight_line_start = position;
@@ -130,62 +140,135 @@ impl Liveness {
                 self.define(dfg, parameter, role, position.max(node.last_predecessor))?;
             }
             for inst in function.layout.block_insts(node.block) {
-                instructions += 1;
-                self.visit_uses(dfg, &dfg.insts[inst])?;
-                for &result in dfg.inst_results(inst) {
-                    self.define(dfg, result, Role::Local, position)?;
-                }
+                self.visit(dfg, inst)?;
             }
         }
-        self.instructions_before.push(instructions);
+        self.steps_before.push(self.steps.len() as u32);
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn define(&mut self, dfg: &DataFlowGraph, value: Value, role: Role, last_block: u32) -> Result<(), Declined> {
         let shape = Shape::of(dfg.value_type(value))?;
         self.values[value.index()] = ValueState { shape, role, first_block: self.block, last_block, ..UNKNOWN };
         Ok(())
     }
 
-    #[inline]
-    fn visit_uses(&mut self, dfg: &DataFlowGraph, data: &InstructionData) -> Result<(), Declined> {
-        for &argument in data.arguments(&dfg.value_lists) {
-            self.add_use(argument)?;
-        }
-        for edge in data.branch_destination(&dfg.jump_tables, &dfg.exception_tables) {
-            for argument in edge.args(&dfg.value_lists).filter_map(|argument| argument.as_value()) {
-                self.add_use(argument)?;
+    /// The common formats have arms of their own, since one branch on the format is cheaper than a loop for each list.
+    #[inline(always)]
+    fn visit(&mut self, dfg: &DataFlowGraph, inst: Inst) -> Result<(), Declined> {
+        use InstructionData as Data;
+        let data = dfg.insts[inst];
+        let result = match data {
+            Data::UnaryImm { imm, .. } => {
+                let result = self.define_result(dfg, inst)?;
+                let state = &mut self.values[result.index()];
+                let unused = 64 - state.shape.size().bits();
+                if let Ok(number) = i32::try_from(imm.bits() << unused >> unused) {
+                    state.home = Home::Constant(number);
+                    return Ok(());
+                }
+                result
             }
-        }
-        if let InstructionData::Brif { arg: tested, .. }
-        | InstructionData::Ternary { opcode: Opcode::Select, args: [tested, ..] } = *data
-        {
-            let state = &mut self.values[tested.index()];
-            if state.first_block == self.block && state.role == Role::Local {
-                state.role = Role::Condition;
+            Data::Load { arg, .. } | Data::Unary { arg, .. } => {
+                self.add_use(arg)?;
+                self.define_result(dfg, inst)?
             }
-        }
+            Data::IntCompare { args: [left, right], .. } => {
+                self.add_use(left)?;
+                self.add_use(right)?;
+                self.define_result(dfg, inst)?
+            }
+            Data::Binary { args: [left, right], .. } => {
+                self.add_use(left)?;
+                self.add_use(right)?;
+                self.define_results(dfg, inst)?
+            }
+            Data::Store { args: [value, pointer], .. } => {
+                self.add_use(value)?;
+                self.add_use(pointer)?;
+                Value::reserved_value()
+            }
+            Data::Jump { destination, .. } => {
+                self.add_edge(dfg, destination)?;
+                Value::reserved_value()
+            }
+            Data::Brif { arg, blocks: [first, second], .. } => {
+                self.add_use(arg)?;
+                self.note_condition(arg);
+                self.add_edge(dfg, first)?;
+                self.add_edge(dfg, second)?;
+                Value::reserved_value()
+            }
+            _ => self.visit_any(dfg, inst)?,
+        };
+        self.steps.push(Step { data, inst, result });
         Ok(())
     }
 
+    fn visit_any(&mut self, dfg: &DataFlowGraph, inst: Inst) -> Result<Value, Declined> {
+        let data = &dfg.insts[inst];
+        for &argument in data.arguments(&dfg.value_lists) {
+            self.add_use(argument)?;
+        }
+        for &edge in data.branch_destination(&dfg.jump_tables, &dfg.exception_tables) {
+            self.add_edge(dfg, edge)?;
+        }
+        if let InstructionData::Ternary { opcode: Opcode::Select, args: [tested, ..] } = *data {
+            self.note_condition(tested);
+        }
+        self.define_results(dfg, inst)
+    }
+
+    #[inline(always)]
+    fn define_result(&mut self, dfg: &DataFlowGraph, inst: Inst) -> Result<Value, Declined> {
+        let result = dfg.first_result(inst);
+        self.define(dfg, result, Role::Local, self.block)?;
+        Ok(result)
+    }
+
+    /// Returns the first.
+    #[inline(always)]
+    fn define_results(&mut self, dfg: &DataFlowGraph, inst: Inst) -> Result<Value, Declined> {
+        let results = dfg.inst_results(inst);
+        for &result in results {
+            self.define(dfg, result, Role::Local, self.block)?;
+        }
+        Ok(results.first().copied().unwrap_or(Value::reserved_value()))
+    }
+
     #[inline]
+    fn note_condition(&mut self, tested: Value) {
+        let state = &mut self.values[tested.index()];
+        if state.first_block == self.block && state.role == Role::Local {
+            state.role = Role::Condition;
+        }
+    }
+
+    #[inline]
+    fn add_edge(&mut self, dfg: &DataFlowGraph, edge: BlockCall) -> Result<(), Declined> {
+        let mut arguments = edge.args(&dfg.value_lists).filter_map(|argument| argument.as_value());
+        arguments.try_for_each(|argument| self.add_use(argument))
+    }
+
+    #[inline(always)]
     fn add_use(&mut self, value: Value) -> Result<(), Declined> {
         let state = &mut self.values[value.index()];
         if state.role == Role::Unknown {
             return Err(Declined);
         }
         state.uses += 1;
-        let mut needed_until = self.block;
+        state.last_block = state.last_block.max(self.block);
         if state.first_block < self.straight_line_start {
             if state.role != Role::Parameter {
                 state.role = Role::Shared;
             }
             // A value from before a loop is needed again on every trip.
             let outermost = self.open_loops.partition_point(|&(header, _)| header <= state.first_block);
-            needed_until = self.open_loops.get(outermost).map_or(self.block, |&(_, end)| end);
+            if let Some(&(_, end)) = self.open_loops.get(outermost) {
+                state.last_block = state.last_block.max(end);
+            }
         }
-        state.last_block = state.last_block.max(needed_until);
         Ok(())
     }
 }

@@ -15,9 +15,7 @@ mod registers;
 mod vector;
 
 use cranelift_codegen::entity::EntityRef;
-use cranelift_codegen::ir::{
-    DataFlowGraph, Endianness, Function, Inst, InstructionData, MemFlags, Opcode, TrapCode, Value,
-};
+use cranelift_codegen::ir::{DataFlowGraph, Endianness, Function, InstructionData, MemFlags, Opcode, TrapCode, Value};
 use farjit_link::Artifact;
 use farjit_protocol::CpuFeatures;
 
@@ -25,7 +23,7 @@ use self::branches::Edges;
 pub use self::counters::LOOP_ENTRIES_SECTION;
 use self::frame::Frame;
 pub use self::liveness::Home;
-use self::liveness::{Liveness, Role, Shape, ValueState};
+use self::liveness::{Liveness, Role, Shape, Step, ValueState};
 use self::registers::Registers;
 use super::flow::Flow;
 use super::output::Output;
@@ -91,7 +89,8 @@ impl Baseline {
             strict_fp: clif.traits.strict_fp,
             tiering,
             flow: &self.flow,
-            instructions_before: &self.liveness.instructions_before,
+            steps: &self.liveness.steps,
+            steps_before: &self.liveness.steps_before,
             values: &mut self.liveness.values,
             registers: Registers::new(),
             asm: &mut self.asm,
@@ -120,7 +119,8 @@ struct Emitter<'a> {
     strict_fp: bool,
     tiering: Tiering,
     flow: &'a Flow,
-    instructions_before: &'a [u32],
+    steps: &'a [Step],
+    steps_before: &'a [u32],
     values: &'a mut [ValueState],
     registers: Registers,
     asm: &'a mut Assembler,
@@ -132,7 +132,12 @@ struct Emitter<'a> {
     block: u32,
 }
 
-impl Emitter<'_> {
+impl<'a> Emitter<'a> {
+    fn steps_of(&self, first_block: u32, last_block: u32) -> &'a [Step] {
+        &self.steps
+            [self.steps_before[first_block as usize] as usize..self.steps_before[last_block as usize + 1] as usize]
+    }
+
     fn function(&mut self) -> Emitted {
         let entry = self.function.layout.entry_block().ok_or(Declined)?;
         let checkpoints = self.checkpoint_labels();
@@ -149,9 +154,9 @@ impl Emitter<'_> {
             } else {
                 self.place_parameters(node.block);
             }
-            for inst in self.function.layout.block_insts(node.block) {
+            for step in self.steps_of(position, position) {
                 self.registers.unlock_all();
-                self.instruction(inst)?;
+                self.instruction(step)?;
             }
             self.frame.end_block(position);
         }
@@ -168,60 +173,78 @@ impl Emitter<'_> {
         Ok(())
     }
 
-    #[inline]
-    fn instruction(&mut self, inst: Inst) -> Emitted {
+    /// The common formats, whose arguments are released with no second look at the format.
+    #[inline(always)]
+    fn instruction(&mut self, step: &Step) -> Emitted {
+        use InstructionData as Data;
+        let result = step.result;
+        match step.data {
+            Data::Load { opcode, arg, offset, .. } => {
+                self.load(opcode, result, arg, offset.into())?;
+                self.release(arg);
+            }
+            Data::Store { opcode, args, offset, .. } => {
+                self.store_value(opcode, args, offset.into());
+                self.release_pair(args);
+            }
+            Data::Unary { opcode, arg } => {
+                match (self.shape(arg), self.shape(result)) {
+                    (Shape::Int(size), Shape::Int(_)) => self.integer_unary(opcode, size, result, arg)?,
+                    (Shape::Vector, _) | (_, Shape::Vector) => self.vector_unary(opcode, result, arg)?,
+                    _ => self.float_unary(opcode, result, arg)?,
+                }
+                self.release(arg);
+            }
+            Data::Binary { opcode, args } => {
+                match self.shape(args[0]) {
+                    Shape::Int(size) => self.integer_binary(opcode, size, step, args)?,
+                    Shape::Vector => self.vector_binary(opcode, result, args)?,
+                    _ => self.float_binary(opcode, result, args)?,
+                }
+                self.release_pair(args);
+            }
+            Data::IntCompare { .. } | Data::FloatCompare { .. } if self.shape(result).is_int() => {
+                self.comparison(result, &step.data);
+            }
+            Data::Jump { destination, .. } => self.jump(destination),
+            Data::Brif { arg, blocks, .. } => {
+                self.branch(arg, blocks);
+                self.release(arg);
+            }
+            _ => self.other_instruction(step)?,
+        }
+        Ok(())
+    }
+
+    fn other_instruction(&mut self, &Step { ref data, inst, result }: &Step) -> Emitted {
         use InstructionData as Data;
         let dfg = self.dfg;
-        let data = &dfg.insts[inst];
-        let result = || dfg.first_result(inst);
         match *data {
-            Data::UnaryImm { imm, .. } => self.integer_constant(result(), imm.bits()),
-            Data::UnaryIeee32 { imm, .. } => self.float_constant(result(), imm.bits().into()),
-            Data::UnaryIeee64 { imm, .. } => self.float_constant(result(), imm.bits()),
-            Data::UnaryConst { constant_handle, .. } => self.vector_constant(result(), constant_handle)?,
-            Data::StackAddr { stack_slot, offset, .. } => self.stack_address(result(), stack_slot, offset.into())?,
-            Data::UnaryGlobalValue { opcode, global_value } => self.global(opcode, result(), global_value)?,
-            Data::FuncAddr { func_ref, .. } => self.symbol_address(result(), &dfg.ext_funcs[func_ref].name, 0)?,
-            Data::NullAry { opcode } => self.nullary(opcode, inst)?,
+            Data::UnaryImm { imm, .. } => self.wide_constant(result, imm.bits()),
+            Data::UnaryIeee32 { imm, .. } => self.float_constant(result, imm.bits().into()),
+            Data::UnaryIeee64 { imm, .. } => self.float_constant(result, imm.bits()),
+            Data::UnaryConst { constant_handle, .. } => self.vector_constant(result, constant_handle)?,
+            Data::StackAddr { stack_slot, offset, .. } => self.stack_address(result, stack_slot, offset.into())?,
+            Data::UnaryGlobalValue { opcode, global_value } => self.global(opcode, result, global_value)?,
+            Data::FuncAddr { func_ref, .. } => self.symbol_address(result, &dfg.ext_funcs[func_ref].name, 0)?,
+            Data::NullAry { opcode } => self.nullary(opcode, result)?,
 
-            Data::Load { opcode, arg, offset, .. } => self.load(opcode, result(), arg, offset.into())?,
-            Data::Store { opcode, args, offset, .. } => self.store_value(opcode, args, offset.into()),
-            Data::LoadNoOffset { opcode: Opcode::Bitcast, arg, .. } => self.bitcast(result(), arg),
-            Data::LoadNoOffset { arg, .. } => self.load(Opcode::Load, result(), arg, 0)?,
+            Data::LoadNoOffset { opcode: Opcode::Bitcast, arg, .. } => self.bitcast(result, arg),
+            Data::LoadNoOffset { arg, .. } => self.load(Opcode::Load, result, arg, 0)?,
             Data::StoreNoOffset { args, .. } => self.atomic_store(args),
-            Data::AtomicRmw { op, args, .. } => self.atomic_update(op, result(), args),
-            Data::AtomicCas { args, .. } => self.compare_and_swap(result(), args),
+            Data::AtomicRmw { op, args, .. } => self.atomic_update(op, result, args),
+            Data::AtomicCas { args, .. } => self.compare_and_swap(result, args),
 
-            Data::Unary { opcode, arg } => match (self.shape(arg), self.shape(result())) {
-                (Shape::Int(size), Shape::Int(_)) => self.integer_unary(opcode, size, result(), arg)?,
-                (Shape::Vector, _) | (_, Shape::Vector) => self.vector_unary(opcode, result(), arg)?,
-                _ => self.float_unary(opcode, result(), arg)?,
-            },
-            Data::Binary { opcode, args } => match self.shape(args[0]) {
-                Shape::Int(size) => self.integer_binary(opcode, size, dfg.inst_results(inst), args)?,
-                Shape::Vector => self.vector_binary(opcode, result(), args)?,
-                _ => self.float_binary(opcode, result(), args)?,
-            },
-            Data::Ternary { opcode: Opcode::Select, args } => self.select(result(), args),
-            Data::Ternary { opcode: Opcode::Bitselect, args } => self.bitselect(result(), args),
-            Data::Ternary { opcode: Opcode::Fma, args } => self.fused_multiply_add(result(), args)?,
-            Data::BinaryImm8 { opcode: Opcode::Extractlane, arg, imm } => self.extract_lane(result(), arg, imm)?,
-            Data::TernaryImm8 { args, imm, .. } => self.insert_lane(result(), args, imm)?,
-            Data::Shuffle { args, imm, .. } => self.shuffle(result(), args, imm)?,
+            Data::Ternary { opcode: Opcode::Select, args } => self.select(result, args),
+            Data::Ternary { opcode: Opcode::Bitselect, args } => self.bitselect(result, args),
+            Data::Ternary { opcode: Opcode::Fma, args } => self.fused_multiply_add(result, args)?,
+            Data::BinaryImm8 { opcode: Opcode::Extractlane, arg, imm } => self.extract_lane(result, arg, imm)?,
+            Data::TernaryImm8 { args, imm, .. } => self.insert_lane(result, args, imm)?,
+            Data::Shuffle { args, imm, .. } => self.shuffle(result, args, imm)?,
 
-            Data::IntCompare { cond, args, .. } if self.shape(args[0]) == Shape::Vector => {
-                self.compare_integer_lanes(cond, result(), args)?;
-            }
-            Data::FloatCompare { cond, args, .. } if self.shape(args[0]) == Shape::Vector => {
-                self.compare_float_lanes(cond, result(), args)?;
-            }
-            Data::IntCompare { .. } | Data::FloatCompare { .. } => {
-                self.comparison(result(), data);
-                return Ok(());
-            }
+            Data::IntCompare { cond, args, .. } => self.compare_integer_lanes(cond, result, args)?,
+            Data::FloatCompare { cond, args, .. } => self.compare_float_lanes(cond, result, args)?,
 
-            Data::Jump { destination, .. } => self.jump(destination),
-            Data::Brif { arg, blocks, .. } => self.branch(arg, blocks),
             Data::BranchTable { arg, table, .. } => self.branch_table(arg, table),
             Data::Trap { code, .. } => self.trap(code),
             Data::CondTrap { opcode, arg, code } => {
@@ -236,19 +259,20 @@ impl Emitter<'_> {
             }
             _ => return Err(Declined),
         }
-        self.release_arguments(data);
+        for &argument in data.arguments(&dfg.value_lists) {
+            self.release(argument);
+        }
         Ok(())
     }
 
-    #[inline]
-    fn release_arguments(&mut self, data: &InstructionData) {
-        for &argument in data.arguments(&self.dfg.value_lists) {
-            self.release(argument);
-        }
+    #[inline(always)]
+    fn release_pair(&mut self, [first, second]: [Value; 2]) {
+        self.release(first);
+        self.release(second);
     }
 
     fn comparison(&mut self, result: Value, data: &InstructionData) {
-        let may_move = !(self.strict_fp && data.opcode() == Opcode::Fcmp);
+        let may_move = !(self.strict_fp && matches!(data, InstructionData::FloatCompare { .. }));
         let state = self.state(result);
         if state.role == Role::Condition && state.uses == 1 && may_move {
             state.home = Home::Deferred;
@@ -260,12 +284,12 @@ impl Emitter<'_> {
 
     /// Sets the flags for a scalar comparison, and releases its arguments.
     fn compare(&mut self, data: &InstructionData) -> Cc {
-        let cc = match *data {
-            InstructionData::IntCompare { cond, args, .. } => self.compare_integers(cond, args),
-            InstructionData::FloatCompare { cond, args, .. } => self.compare_floats(cond, args),
+        let (cc, arguments) = match *data {
+            InstructionData::IntCompare { cond, args, .. } => (self.compare_integers(cond, args), args),
+            InstructionData::FloatCompare { cond, args, .. } => (self.compare_floats(cond, args), args),
             _ => unreachable!("only comparisons are deferred"),
         };
-        self.release_arguments(data);
+        self.release_pair(arguments);
         cc
     }
 
@@ -332,13 +356,13 @@ impl Emitter<'_> {
         self.define(result, reg);
     }
 
-    fn nullary(&mut self, opcode: Opcode, inst: Inst) -> Emitted {
+    fn nullary(&mut self, opcode: Opcode, result: Value) -> Emitted {
         match opcode {
             Opcode::Nop | Opcode::SequencePoint => {}
             Opcode::Debugtrap => self.asm.byte(INT3),
             Opcode::Fence => self.asm.bytes(&MFENCE),
-            Opcode::GetFramePointer => self.state(self.dfg.first_result(inst)).home = Home::FrameAddress(0),
-            Opcode::GetReturnAddress => self.state(self.dfg.first_result(inst)).home = Home::Slot(8),
+            Opcode::GetFramePointer => self.state(result).home = Home::FrameAddress(0),
+            Opcode::GetReturnAddress => self.state(result).home = Home::Slot(8),
             _ => return Err(Declined),
         }
         Ok(())

@@ -273,7 +273,7 @@ impl Emitter<'_> {
     }
 
     /// Counts one use as done.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, value: Value) {
         let state = &mut self.values[value.index()];
         state.uses -= 1;

@@ -17,6 +17,7 @@ const fn sse2(opcode: u8) -> Op {
 }
 
 const PSHUFB: Op = Op::map_38(0x00);
+const PMADDUBSW: Op = Op::map_38(0x04);
 const PSHUFD: Op = sse2(0x70);
 const PTEST: Op = Op::map_38(0x17);
 const PMOVMSKB: Op = sse2(0xd7);
@@ -177,6 +178,11 @@ impl Emitter<'_> {
             _ if let Some(op) = single_instruction(opcode, lane) => {
                 let (reg, other) = (self.take(left), self.rm(right));
                 self.asm.op(op, reg, other);
+                reg
+            }
+            Opcode::X86Pmaddubsw => {
+                let (reg, other) = (self.take(right), self.rm(left));
+                self.asm.op(PMADDUBSW, reg, other);
                 reg
             }
             Opcode::Ishl => self.shift_lanes(Shift::Left, lane, operands),
