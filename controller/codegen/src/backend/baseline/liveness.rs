@@ -158,8 +158,8 @@ impl Liveness {
     #[inline(always)]
     fn visit(&mut self, dfg: &DataFlowGraph, inst: Inst) -> Result<(), Declined> {
         use InstructionData as Data;
-        let data = dfg.insts[inst];
-        let result = match data {
+        let data = &dfg.insts[inst];
+        let result = match *data {
             Data::UnaryImm { imm, .. } => {
                 let result = self.define_result(dfg, inst)?;
                 let state = &mut self.values[result.index()];
@@ -202,7 +202,7 @@ impl Liveness {
             }
             _ => self.visit_any(dfg, inst)?,
         };
-        self.steps.push(Step { data, inst, result });
+        self.steps.push(Step { data: *data, inst, result });
         Ok(())
     }
 
