@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use farjit_codegen::backend::Tiering;
 use farjit_codegen::lower::{Environment, Unit};
 use farjit_ir::{GlobalId, GlobalKind};
 use farjit_link::{SymbolRef, UnitId};
@@ -9,17 +10,17 @@ use farjit_protocol::CpuFeatures;
 
 use crate::compile::{Pipeline, allowed_cpus, in_parallel};
 use crate::load::{Modules, is_note};
-use crate::{Error, Result, Stats, Tier, tools};
+use crate::{Error, Result, Stats, tools};
 
 /// In the order of the definitions.
-pub fn faults(modules: &Modules, features: CpuFeatures, tier: Tier) -> Vec<Error> {
+pub fn faults(modules: &Modules, features: CpuFeatures) -> Vec<Error> {
     let (stats, faults) = (Stats::default(), Mutex::new(Vec::new()));
     let symbols: Vec<_> = modules.symbols().collect();
     let check = |pipeline: &mut Pipeline<'_>, &(unit, symbol): &(&Unit, SymbolRef)| {
         let checked = match modules.function(symbol) {
             Some(function) => pipeline.guarded(function, |pipeline| {
                 let clif = pipeline.lower(function, pipeline.decode(function)?, &Unlinked)?;
-                pipeline.first_tier(function, &clif, tier).map(drop)
+                pipeline.quickly(function, &clif, Tiering::Off).map(drop)
             }),
             None => check_variable(unit, GlobalId(symbol.index)),
         };

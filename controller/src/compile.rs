@@ -5,17 +5,18 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use farjit_codegen::Clif;
-use farjit_codegen::backend::{Compiler, Tiering};
+use farjit_codegen::backend::{Callees, Compiler, Goal, Tiering};
 use farjit_codegen::lower::Environment;
 use farjit_ir::{Body, Cfg, ErrorKind};
-use farjit_link::Artifact;
+use farjit_link::{Artifact, SectionKind};
 use farjit_protocol::CpuFeatures;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 
 use crate::load::Function;
 use crate::stats::{Count, Phase};
-use crate::{Result, Stats, Tier};
+use crate::{Result, Stats};
 
 /// One thread's compilers.
 pub struct Pipeline<'a> {
@@ -24,10 +25,25 @@ pub struct Pipeline<'a> {
     stats: &'a Stats,
 }
 
-pub struct Compiled {
+/// All that runs one function.
+#[derive(Serialize, Deserialize)]
+pub struct Code {
     pub artifact: Artifact,
-    /// Whether it counts its own runs, so that optimised code may replace it.
-    pub provisional: bool,
+    /// Optimised ways on from the loops of a baseline artifact, by the loop's number.
+    pub loop_entries: Vec<(u32, Artifact)>,
+}
+
+impl From<Artifact> for Code {
+    fn from(artifact: Artifact) -> Self {
+        Self { artifact, loop_entries: Vec::new() }
+    }
+}
+
+impl Code {
+    /// The section in which it counts its own runs. Only code that has one is ever replaced.
+    pub fn counters(&self) -> Option<usize> {
+        self.artifact.sections.iter().position(|section| section.kind == SectionKind::Counters)
+    }
 }
 
 impl<'a> Pipeline<'a> {
@@ -58,21 +74,18 @@ impl<'a> Pipeline<'a> {
         clif.map_err(|error| function.blame(error))
     }
 
-    /// The code that a function starts with.
-    pub fn first_tier(&mut self, function: Function<'_>, clif: &Clif, tier: Tier) -> Result<Compiled> {
-        let tiering = match tier {
-            Tier::Optimised => None,
-            Tier::Baseline => Some(Tiering::Off),
-            Tier::Auto => Some(Tiering::Auto),
-            Tier::Stress => Some(Tiering::Stress),
-        };
-        let baseline = |tiering| self.stats.time(Phase::Baseline, || self.compiler.baseline(clif, tiering));
-        let Some(artifact) = tiering.and_then(baseline) else {
-            return Ok(Compiled { artifact: self.optimise(function, clif)?, provisional: false });
+    /// Compiles in one pass if that can be done, and otherwise with Cranelift.
+    pub fn quickly(&mut self, function: Function<'_>, clif: &Clif, tiering: Tiering) -> Result<Artifact> {
+        let Some(artifact) = self.stats.time(Phase::Baseline, || self.compiler.baseline(clif, tiering)) else {
+            return self.optimise(function, clif);
         };
         self.stats.add(Count::ByBaseline, 1);
-        let provisional = artifact.sections.iter().any(|section| section.kind == farjit_link::SectionKind::Counters);
-        Ok(Compiled { artifact, provisional })
+        Ok(artifact)
+    }
+
+    /// The optimiser's input for a goal, with callees inlined.
+    pub fn prepare(&mut self, clif: &Clif, goal: Goal, counters: Option<&[u32]>, callees: &dyn Callees) -> Clif {
+        self.stats.time(Phase::Inline, || self.compiler.prepare(clif, goal, counters, callees))
     }
 
     pub fn optimise(&mut self, function: Function<'_>, clif: &Clif) -> Result<Artifact> {

@@ -2,23 +2,19 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread;
 
-use farjit_ir::Source;
-use farjit_link::Namespace;
 use farjit_protocol::{ExitStatus, Supervisor};
 
 use crate::engine::Engine;
 use crate::libraries::Libraries;
 use crate::load::{Loader, Target};
 use crate::stats::Phase;
-use crate::{Error, Options, Result, Stats, check};
+use crate::{Error, Input, Options, Result, Stats, cache, check};
 
 pub struct Jit {
-    executor: Box<dyn Supervisor>,
+    executor: Arc<dyn Supervisor>,
     options: Options,
-    loader: Loader,
-    libraries: Libraries,
-    stats: Stats,
 }
 
 /// A program that has run. Dropping this frees all that was read and compiled, which an exiting process can skip.
@@ -34,39 +30,56 @@ impl Finished {
 }
 
 impl Jit {
-    /// The executor loads the shared `libraries`, given by name or path, while files are being added.
-    pub fn new(executor: impl Supervisor + 'static, libraries: &[PathBuf], options: Options) -> Result<Self> {
-        let libraries = Libraries::start_loading(libraries, &executor)?;
-        Ok(Self { executor: Box::new(executor), options, loader: Loader::new()?, libraries, stats: Stats::default() })
+    pub fn new(executor: impl Supervisor + 'static, options: Options) -> Self {
+        Self { executor: Arc::new(executor), options }
     }
 
-    /// Adds IR text, bitcode, an ELF object or an archive. `file` is how errors refer to it.
-    pub fn add(&mut self, file: &str, source: Source, namespace: Namespace) -> Result<()> {
-        let target = Target { executor: &*self.executor, options: &self.options };
-        self.stats.time(Phase::Index, || self.loader.add(file, source, namespace, target))
+    /// Compiles every definition of `input`, and gives the reason for each that cannot run.
+    pub fn check(self, input: &Input) -> Result<Vec<Error>> {
+        let mut loader = Loader::new()?;
+        loader.add(input, self.target())?;
+        Ok(check::faults(&loader.modules, self.target().features()?))
     }
 
-    /// Compiles every definition, and gives the reason for each that cannot run.
-    pub fn check(self) -> Result<Vec<Error>> {
-        let features = Target { executor: &*self.executor, options: &self.options }.features()?;
-        Ok(check::faults(&self.loader.modules, features, self.options.tier))
-    }
-
-    /// Runs the program from the function `entry` until it ends.
+    /// Links `inputs` with the shared `libraries`, given by name or path, and runs them from the function `entry`.
     ///
-    /// If it reaches something that cannot be compiled or linked, `on_error` hears why, and the process that did so
-    /// exits with status 1. That may be a forked child, which the program outlives.
-    pub fn run(self, entry: &str, on_error: impl Fn(&Error) + Send + Sync + 'static) -> Result<Finished> {
-        let Self { executor, options, mut loader, mut libraries, stats } = self;
-        let target = Target { executor: &*executor, options: &options };
-        let (features, entry) = stats.time(Phase::SetUp, || -> Result<_> {
-            let entry = loader.entry(entry, target)?;
-            libraries.supply(&mut loader.program, target, &stats)?;
-            Ok((target.features()?, entry))
+    /// If the program reaches something that cannot be compiled or linked, `on_error` hears why, and the process that
+    /// did so exits with status 1. That may be a forked child, which the program outlives.
+    pub fn run(
+        self,
+        inputs: &[Input],
+        libraries: &[PathBuf],
+        entry: &str,
+        on_error: impl Fn(&Error) + Send + Sync + 'static,
+    ) -> Result<Finished> {
+        let (target, stats) = (self.target(), Stats::default());
+        // The executor loads its libraries, and another thread searches the cache, while this one reads.
+        let mut libraries = Libraries::start_loading(libraries, target.executor)?;
+        let engine = thread::scope(|scope| -> Result<_> {
+            let search = cache::search(inputs, entry, target)
+                .and_then(|search| thread::Builder::new().spawn_scoped(scope, search).ok());
+            let mut loader = Loader::new()?;
+            let entry = stats.time(Phase::Index, || {
+                inputs.iter().try_for_each(|input| loader.add(input, target))?;
+                loader.entry(entry, target)
+            })?;
+            stats.time(Phase::SetUp, || libraries.supply(&mut loader.program, target, &stats))?;
+            let engine = Engine::new(
+                self.executor.clone(),
+                self.options.clone(),
+                target.features()?,
+                loader,
+                stats,
+                Box::new(on_error),
+            )?;
+            engine.start(entry, &libraries, || search?.join().ok()?)?;
+            Ok(engine)
         })?;
-        let engine = Engine::new(executor, options, features, loader, stats, Box::new(on_error))?;
-        engine.start(entry, &libraries)?;
         let status = engine.stats.time(Phase::Run, || engine.serve_to_the_end())?;
         Ok(Finished { status, engine })
+    }
+
+    fn target(&self) -> Target<'_> {
+        Target { executor: &*self.executor, options: &self.options }
     }
 }

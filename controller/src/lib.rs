@@ -4,6 +4,7 @@
 //! compiles each function when it is wanted.
 #![forbid(unsafe_code)]
 
+mod cache;
 mod check;
 mod compile;
 mod cpu;
@@ -17,12 +18,14 @@ mod speculation;
 mod stats;
 mod tools;
 
+pub use cache::{Cache, Usage};
 pub use cpu::Cpu;
 pub use error::{Error, Result};
 pub use farjit_ir::Source;
 pub use farjit_link::Namespace;
 pub use farjit_protocol::{ExitStatus, Supervisor};
 pub use jit::{Finished, Jit};
+pub use load::Input;
 pub use options::{Options, Partition, Tier};
 pub use speculation::{LikelyCallees, SpeculationQuery};
 pub use stats::Stats;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Cpu, LikelyCallees, SpeculationQuery};
+use crate::{Cache, Cpu, LikelyCallees, SpeculationQuery};
 
 #[derive(Clone)]
 pub struct Options {
@@ -17,6 +17,8 @@ pub struct Options {
     pub triple: Option<String>,
     /// Whether shared libraries supply what the inputs leave undefined.
     pub library_symbols: bool,
+    /// Where compiled code is kept between runs.
+    pub cache: Option<Cache>,
 }
 
 impl Default for Options {
@@ -29,6 +31,7 @@ impl Default for Options {
             cpu: Cpu::default(),
             triple: None,
             library_symbols: true,
+            cache: None,
         }
     }
 }
@@ -42,7 +45,7 @@ pub enum Tier {
     Optimised,
     /// The one-pass compiler first, then Cranelift for hot functions and loops.
     Auto,
-    /// Like `Auto`, but all code counts as hot at once, and waits for Cranelift. It tests the switch.
+    /// Like `Auto`, but all code counts as hot at once. It tests the switch.
     Stress,
 }
 

@@ -23,8 +23,10 @@ figures! {
     ByBaseline "  by the baseline tier"
     Speculated "functions speculated"
     SpeculatedAndUsed "speculated and used"
+    Restored "restored from the cache"
     Optimised "functions optimised"
     LoopEntries "loop entries"
+    Reused "optimised code reused"
     Callbacks "blocking callbacks"
     SetUpTrips "set-up round trips"
 }
@@ -35,9 +37,11 @@ figures! {
     SetUp "set-up"
     Decode "decoding"
     Lower "lowering"
+    Inline "inlining"
     Baseline "baseline tier"
     Cranelift "Cranelift"
     Link "linking"
+    Cache "cache"
     Run "running"
 }
 
@@ -64,10 +68,10 @@ impl Stats {
 impl fmt::Display for Stats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (label, count) in COUNTS.iter().zip(&self.counts) {
-            writeln!(f, "{label:<22}{:>10}", count.load(Ordering::Relaxed))?;
+            writeln!(f, "{label:<24}{:>10}", count.load(Ordering::Relaxed))?;
         }
         for (label, time) in PHASES.iter().zip(&self.nanoseconds) {
-            writeln!(f, "{label:<22}{:>10.2} ms", time.load(Ordering::Relaxed) as f64 / 1e6)?;
+            writeln!(f, "{label:<24}{:>10.2} ms", time.load(Ordering::Relaxed) as f64 / 1e6)?;
         }
         Ok(())
     }

@@ -32,9 +32,7 @@ pub fn read_greeting(stream: &mut impl Read) -> Result<()> {
 pub fn write_frame(stream: &mut impl Write, message: &impl Serialize) -> Result<()> {
     let mut frame = Vec::with_capacity(256);
     frame.extend([0; 4]);
-    let length = bincode::serde::encode_into_std_write(message, &mut frame, bincode::config::standard())
-        .map_err(|error| Error::Malformed(error.to_string()))?;
-    check_length(length)?;
+    let length = encode(&mut frame, message)?;
     frame[..4].copy_from_slice(&(length as u32).to_le_bytes());
     stream.write_all(&frame).map_err(stream_error)
 }
@@ -46,9 +44,22 @@ pub fn read_frame<T: DeserializeOwned>(stream: &mut impl Read) -> Result<T> {
     if stream.take(length as u64).read_to_end(&mut frame).map_err(stream_error)? < length {
         return Err(Error::Disconnected);
     }
+    decode(&frame)
+}
+
+/// Appends the contents of a frame, and gives their length.
+pub fn encode(bytes: &mut Vec<u8>, message: &impl Serialize) -> Result<usize> {
+    let length = bincode::serde::encode_into_std_write(message, bytes, bincode::config::standard())
+        .map_err(|error| Error::Malformed(error.to_string()))?;
+    check_length(length)?;
+    Ok(length)
+}
+
+/// Reads all of what [`encode`] wrote.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let config = bincode::config::standard().with_limit::<MAX_FRAME>();
-    match bincode::serde::decode_from_slice(&frame, config) {
-        Ok((message, used)) if used == length => Ok(message),
+    match bincode::serde::decode_from_slice(bytes, config) {
+        Ok((message, used)) if used == bytes.len() => Ok(message),
         Ok(_) => Err(Error::Malformed("a frame has bytes left over".into())),
         Err(error) => Err(Error::Malformed(error.to_string())),
     }

@@ -14,7 +14,7 @@ mod writes;
 pub mod x86_64;
 
 pub use address::{Region, RemoteAddr};
-pub use codec::{MAX_FRAME, read_frame, read_greeting, write_frame, write_greeting};
+pub use codec::{MAX_FRAME, decode, encode, read_frame, read_greeting, write_frame, write_greeting};
 pub use handshake::{Arenas, Handshake, LazyCalls, TlsReserve};
 pub use messages::{FromSupervisor, ToSupervisor};
 pub use setup::{Ifunc, Names, Program, Reply, Request, ThreadLocal};

@@ -46,7 +46,7 @@ fn per_module_lazy_compiles_the_module_at_its_first_call() {
 /// The program waits for input before its calls, so that the outcome does not hang on the scheduler.
 fn speculation_cuts_blocking_callbacks() {
     let scratch = Scratch::with_fixture("chain");
-    let lazy = scratch.run("--no-speculation --stats program.bc").prints("6\n");
+    let lazy = scratch.run("--no-cache --no-speculation --stats program.bc").prints("6\n");
 
     let mut command = scratch.farjit("run --compile-threads=1 --stats program.bc");
     let log = || fs::read_to_string(scratch.path("log")).unwrap();
@@ -71,15 +71,16 @@ fn one_cpu_means_no_background_threads() {
 fn racing_threads_get_one_compile() {
     let scratch = Scratch::with_fixture("race");
     for flags in ["--no-speculation", "--compile-threads=3"] {
-        let outcome = logged(&scratch, &format!("run --tier=baseline {flags} program.bc")).prints("136\n");
+        let outcome = logged(&scratch, &format!("run --no-cache --tier=baseline {flags} program.bc")).prints("136\n");
         assert_eq!(compiles_of(&outcome.stderr, "contended"), 1, "{outcome:?}");
     }
 }
 
 fn a_running_loop_moves_to_optimised_code() {
     let scratch = Scratch::with_fixture("hot-loop");
-    for flags in ["--compile-threads=0", "--compile-threads=1", "--tier=stress"] {
-        let outcome = scratch.run(&format!("{flags} --stats program.bc")).prints("moved\n");
+    for threads in [0, 1] {
+        let outcome =
+            scratch.run(&format!("--no-cache --compile-threads={threads} --stats program.bc")).prints("moved\n");
         assert!(outcome.stat("loop entries") >= 1, "{outcome:?}");
     }
 }

@@ -3,7 +3,7 @@
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 
-use farjit::{ExitStatus, Jit, Namespace, Options, SpeculationQuery, Supervisor};
+use farjit::{ExitStatus, Input, Jit, Namespace, Options, SpeculationQuery, Supervisor};
 use farjit_executor::{Launch, LocalSupervisor, SocketSupervisor};
 use farjit_ir::{Body, Cfg, GlobalId, Module};
 
@@ -35,9 +35,9 @@ fn spawn() -> LocalSupervisor {
 }
 
 fn run(executor: impl Supervisor + 'static, options: Options) {
-    let mut jit = Jit::new(executor, &[], options).unwrap();
-    jit.add("program.ll", Arc::new(PROGRAM), Namespace::MAIN).unwrap();
-    assert_eq!(jit.run("main", |error| eprintln!("{error}")).unwrap().status, ExitStatus::Exited(42));
+    let input = Input { name: "program.ll".into(), source: Arc::new(PROGRAM), namespace: Namespace::MAIN };
+    let finished = Jit::new(executor, options).run(&[input], &[], "main", |error| eprintln!("{error}"));
+    assert_eq!(finished.unwrap().status, ExitStatus::Exited(42));
 }
 
 fn a_program_runs_over_a_socket_pair() {

@@ -10,6 +10,7 @@ macro_rules! trials {
     };
 }
 
+mod cache;
 mod errors;
 mod generated;
 mod inputs;
@@ -31,6 +32,7 @@ fn trial(group: &str, name: &str, test: impl FnOnce() + Send + 'static) -> Trial
 
 fn main() {
     let groups = [
+        cache::trials,
         errors::trials,
         generated::trials,
         inputs::trials,

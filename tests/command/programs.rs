@@ -9,6 +9,8 @@ use crate::support::{Outcome, Scratch, clang, directives, finish, trial_per_file
 
 const IR_FORMS: [&str; 3] = ["O2.ll", "O2.bc", "O0.bc"];
 const MODES: [&str; 5] = ["--tier=auto", "--eager", "--tier=baseline", "--tier=optimised", "--tier=stress"];
+/// The last two find their code in the cache.
+const OTHER_RUNS: [&str; 3] = ["O2.o", "O2.bc", "--tier=stress O0.bc"];
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     trial_per_file("programs", matches_native_build)
@@ -25,7 +27,7 @@ fn matches_native_build(source: &Path) {
     let native = finish(&mut scratch.command(scratch.path("native")));
 
     let ir_runs = IR_FORMS.iter().flat_map(|form| MODES.map(|mode| format!("{mode} {form}")));
-    let faults: Vec<_> = (ir_runs.chain(["O2.o".into()]))
+    let faults: Vec<_> = (ir_runs.chain(OTHER_RUNS.map(Into::into)))
         .map(|words| (scratch.run(&words), words))
         .filter(|(outcome, _)| visible(outcome) != visible(&native))
         .map(|(outcome, words)| format!("{words}: {outcome:?}"))

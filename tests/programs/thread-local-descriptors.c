@@ -1,5 +1,5 @@
 // Checks that a TLS descriptor keeps live registers while a new thread's large thread-locals are allocated.
-// flags: -mtls-dialect=gnu2
+// flags: -fPIC -mtls-dialect=gnu2
 #include <pthread.h>
 #include <stdio.h>
 _Thread_local long large[20000] = {10, 20};

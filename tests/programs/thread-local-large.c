@@ -1,5 +1,5 @@
 // Checks thread-locals too large for static storage, reached in an object by calls through the GOT.
-// flags: -fno-plt
+// flags: -fPIC -fno-plt
 #include <pthread.h>
 #include <stdio.h>
 _Thread_local int counter = 5;

@@ -4,6 +4,7 @@ use std::sync::{Arc, MutexGuard, PoisonError};
 
 use farjit_link::SymbolRef;
 
+use super::tiering::Hot;
 use super::{Engine, State};
 use crate::compile::compiler_thread;
 
@@ -18,6 +19,7 @@ pub struct Background {
 
 enum Job {
     Speculate(SymbolRef),
+    Optimise(Hot),
 }
 
 impl Engine {
@@ -33,7 +35,7 @@ impl Engine {
     }
 
     /// Finds a thread for each of some new jobs, as far as threads are allowed.
-    fn rouse(self: &Arc<Self>, mut state: MutexGuard<'_, State>, jobs: usize) {
+    pub(super) fn rouse(self: &Arc<Self>, mut state: MutexGuard<'_, State>, jobs: usize) {
         let background = &mut state.background;
         let woken = jobs.min(background.sleeping);
         let started = (jobs - woken).min(self.spare_threads.max(1) - background.threads);
@@ -57,6 +59,7 @@ impl Engine {
                         self.compile(&mut pipeline, function);
                     }
                 }
+                Job::Optimise(hot) => self.tier_up(&mut pipeline, hot),
             }
             // An event that still waits has found the other threads busy, and demand goes before speculation.
             self.serve_waiting(&mut pipeline);
@@ -72,6 +75,9 @@ impl Engine {
                     return Some(Job::Speculate(guess));
                 }
                 continue;
+            }
+            if let Some(hot) = state.tiers.take_hottest() {
+                return Some(Job::Optimise(hot));
             }
             state.background.sleeping += 1;
             state = self.work_arrived.wait(state).unwrap_or_else(PoisonError::into_inner);

@@ -7,13 +7,14 @@ use farjit_protocol::{Event, ExitStatus, TrampolineId};
 
 use super::{Engine, State};
 use crate::compile::Pipeline;
-use crate::stats::Count;
+use crate::stats::{Count, Phase};
 use crate::{Error, Result};
 
 impl Engine {
     pub fn serve_to_the_end(self: &Arc<Self>) -> Result<ExitStatus> {
         self.serve_while(|| true);
         self.stop_background();
+        self.stats.time(Phase::Cache, || self.save());
         let ending = self.executor.wait()?;
         if ending.has_descendants {
             self.provide_for_descendants();
@@ -51,7 +52,8 @@ impl Engine {
                 self.follow(pipeline, trampoline);
             }
             Event::Entered(trampoline) => self.follow(pipeline, trampoline),
-            Event::Hot(_) | Event::Ended => {}
+            Event::Hot(token) => self.note_hot(token),
+            Event::Ended => {}
         }
     }
 

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::sync::{Arc, PoisonError};
 
 use farjit_ir::{Body, Cfg};
-use farjit_link::{SymbolRef, Version};
+use farjit_link::SymbolRef;
 
+use super::tiering::install;
 use super::{Engine, State};
 use crate::compile::{Pipeline, in_parallel};
 use crate::load::Function;
@@ -46,8 +47,18 @@ impl Record {
 }
 
 impl State {
+    /// Whether any thread has turned to a function yet.
+    pub(super) fn knows(&self, function: SymbolRef) -> bool {
+        self.functions.contains_key(&function)
+    }
+
     fn record(&mut self, function: SymbolRef) -> &mut Record {
         self.functions.entry(function).or_default()
+    }
+
+    /// Notes that a function has code which no thread had to compile.
+    pub(super) fn note_restored(&mut self, function: SymbolRef) {
+        self.record(function).progress = Progress::Linked;
     }
 
     /// Claims a function for speculation, if nobody has compiled it.
@@ -79,8 +90,11 @@ impl Engine {
                 self.compile(pipeline, function);
             }
             Progress::Compiling | Progress::Linked => {
-                self.stats.add(Count::SpeculatedAndUsed, record.speculated.into());
                 let callees = std::mem::take(&mut record.callees);
+                if record.speculated {
+                    self.stats.add(Count::SpeculatedAndUsed, 1);
+                    state.history.note_use(symbol);
+                }
                 self.patch(&mut state, |linker, writes| linker.activate(symbol, writes));
                 self.speculate(state, &callees);
             }
@@ -153,23 +167,25 @@ impl Engine {
         self.stats.add(Count::Read, 1);
         self.plan_speculation(function, &body, &cfg);
         let clif = pipeline.lower(function, (body, cfg), &**self)?;
-        let compiled = pipeline.first_tier(function, &clif, self.options.tier)?;
+        let code = self.first_code(pipeline, function, &clif)?;
 
         let mut state = self.state();
         let &mut Record { entered, speculated, .. } = state.record(function.symbol);
-        let version = match (speculated && !entered, compiled.provisional) {
-            (true, _) => Version::Speculative,
-            (false, true) => Version::Provisional,
-            (false, false) => Version::Final,
-        };
         self.stats.add(Count::Compiled, 1);
         self.stats.add(Count::Speculated, speculated.into());
+        let is_guess = speculated && !entered;
         let linked = self.stats.time(Phase::Link, || {
             self.link(&mut state, |linker, host, writes| {
-                linker.link_function(function.symbol, &compiled.artifact, version, host, writes)
+                install(linker, host, writes, function.symbol, &code, is_guess)
             })
         })?;
-        tracing::debug!(function = %function.name(), at = ?linked.entry(), ?version, "compiled");
+        tracing::debug!(function = %function.name(), at = ?linked.entry(), is_guess, "compiled");
+        self.stats.add(Count::LoopEntries, code.loop_entries.len());
+        state.tiers.watch(function.symbol, &code, &linked);
+        if !speculated {
+            state.history.note_use(function.symbol);
+        }
+        self.keep(&mut state, function.symbol, code);
         Ok(())
     }
 
@@ -182,7 +198,7 @@ impl Engine {
         let callees: Vec<_> = (named.into_iter())
             .filter(|callee| callee.index() < function.module().globals.len())
             .filter_map(|callee| state.linker.program().definition(SymbolRef { index: callee.0, ..function.symbol }))
-            .filter(|&callee| self.modules.function(callee).is_some() && !state.functions.contains_key(&callee))
+            .filter(|&callee| self.modules.function(callee).is_some() && !state.knows(callee))
             .collect();
         match state.record(function.symbol) {
             Record { entered: true, .. } => self.speculate(state, &callees),

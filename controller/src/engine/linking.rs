@@ -1,14 +1,18 @@
 //! Joins the linker to the modules, to the lowering and to the executor's memory.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use farjit_codegen::lower::Environment;
 use farjit_ir::GlobalId;
 use farjit_link::{Artifact, Host, HostError, Linker, Scope, SymbolRef, UnitId};
 use farjit_protocol::{Reply, Request, Writes};
+use rustc_hash::FxHashMap;
 
 use super::{Engine, State};
 use crate::{Result, libraries, tools};
+
+/// What came of each piece of inline assembly, by its module and text.
+pub type Assembled = FxHashMap<(UnitId, String), Result<SymbolRef, String>>;
 
 impl Engine {
     /// Lets `work` use the linker, and applies its writes. Even work that fails may have made some that matter.
@@ -62,8 +66,13 @@ impl Environment for Engine {
         self.state().linker.has_fixed_thread_offset(symbol)
     }
 
+    /// A function is lowered again for each tier, but its assembly may own data and must exist once.
     fn assemble(&self, unit: UnitId, source: &str, entry: &str) -> Result<SymbolRef, String> {
-        let entry = self.add_assembly(unit, source, entry).map_err(|error| error.to_string())?;
-        entry.ok_or_else(|| "the assembly leaves out its own entry".into())
+        let assemble = || {
+            let entry = self.add_assembly(unit, source, entry).map_err(|error| error.to_string())?;
+            entry.ok_or_else(|| "the assembly leaves out its own entry".into())
+        };
+        let mut assembled = self.assembled.lock().unwrap_or_else(PoisonError::into_inner);
+        assembled.entry((unit, source.into())).or_insert_with(assemble).clone()
     }
 }

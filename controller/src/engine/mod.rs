@@ -7,16 +7,23 @@ mod background;
 mod events;
 mod functions;
 mod linking;
+mod optimise;
+mod restore;
 mod start;
+mod tiering;
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use farjit_link::{Linker, SymbolRef};
+use farjit_link::{Linker, SymbolRef, UnitId};
 use farjit_protocol::{CpuFeatures, Supervisor, TrampolineId, Writes};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::background::Background;
 use self::functions::Record;
+use self::linking::Assembled;
+use self::restore::History;
+use self::tiering::Tiers;
+use crate::cache::Session;
 use crate::compile::{Pipeline, allowed_cpus};
 use crate::load::{Loader, Modules};
 use crate::stats::Count;
@@ -26,12 +33,17 @@ type ErrorHandler = Box<dyn Fn(&Error) + Send + Sync>;
 
 pub struct Engine {
     pub stats: Stats,
-    executor: Box<dyn Supervisor>,
+    executor: Arc<dyn Supervisor>,
     options: Options,
     features: CpuFeatures,
     modules: Modules,
     /// How many threads may run beside the one that waits for events.
     spare_threads: usize,
+    /// Set before the program starts, if there is a cache.
+    cache: OnceLock<Session>,
+    /// Units from this one on are inline assembly, numbered in the order in which it was met.
+    first_late_unit: UnitId,
+    assembled: Mutex<Assembled>,
     on_error: ErrorHandler,
     state: Mutex<State>,
     /// Signalled when there is work for a background thread, or none ever will be again.
@@ -50,11 +62,13 @@ struct State {
     /// The trampolines that lead to the error handler.
     failed: FxHashSet<TrampolineId>,
     background: Background,
+    tiers: Tiers,
+    history: History,
 }
 
 impl Engine {
     pub fn new(
-        executor: Box<dyn Supervisor>,
+        executor: Arc<dyn Supervisor>,
         options: Options,
         features: CpuFeatures,
         Loader { program, modules }: Loader,
@@ -62,6 +76,7 @@ impl Engine {
         on_error: ErrorHandler,
     ) -> Result<Arc<Self>> {
         stats.add(Count::Defined, modules.functions().count());
+        let first_late_unit = program.next_unit();
         let state = Mutex::new(State {
             linker: Linker::new(program, executor.handshake()?),
             writes: Writes::default(),
@@ -69,9 +84,11 @@ impl Engine {
             waiting: 0,
             failed: FxHashSet::default(),
             background: Background::default(),
+            tiers: Tiers::default(),
+            history: History::default(),
         });
         let spare_threads = options.background_threads.unwrap_or_else(|| allowed_cpus() - 1);
-        let (work_arrived, compile_ended) = Default::default();
+        let (cache, assembled, work_arrived, compile_ended) = Default::default();
         Ok(Arc::new(Self {
             stats,
             executor,
@@ -79,6 +96,9 @@ impl Engine {
             features,
             modules,
             spare_threads,
+            cache,
+            first_late_unit,
+            assembled,
             on_error,
             state,
             work_arrived,

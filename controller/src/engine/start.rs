@@ -8,14 +8,22 @@ use farjit_link::{Loaded, SymbolRef};
 use farjit_protocol::{Program, Request};
 
 use super::Engine;
+use crate::cache::{Saved, Session};
 use crate::libraries::{self, Libraries};
 use crate::load::Target;
 use crate::stats::Phase;
 use crate::{Partition, Result};
 
 impl Engine {
-    pub fn start(self: &Arc<Self>, entry: SymbolRef, libraries: &Libraries) -> Result<()> {
+    /// `cached` waits for what the cache has for this program.
+    pub fn start(
+        self: &Arc<Self>,
+        entry: SymbolRef,
+        libraries: &Libraries,
+        cached: impl FnOnce() -> Option<(Session, Saved)>,
+    ) -> Result<()> {
         let requests = self.stats.time(Phase::SetUp, || self.prepare(entry, libraries))?;
+        self.stats.time(Phase::Cache, || cached().map(|(session, saved)| self.restore(session, saved)));
         if self.options.partition == Partition::Program {
             self.compile_all(self.modules.functions().collect());
         }
@@ -28,18 +36,29 @@ impl Engine {
 
     /// Gives the last requests of set-up.
     fn prepare(self: &Arc<Self>, entry: SymbolRef, libraries: &Libraries) -> Result<Vec<Request>> {
-        let loaded = self.link(&mut self.state(), |linker, host, writes| linker.load(host, writes))?;
-        let mut requests = Vec::new();
-        if libraries.may_want_exports(self.state().linker.program()) {
-            let image = self.link(&mut self.state(), |linker, host, writes| linker.export_library(host, writes))?;
-            requests.push(Request::LoadImage(image));
+        let Loaded { ifuncs, constructors, destructors } =
+            self.link(&mut self.state(), |linker, host, writes| linker.load(host, writes))?;
+        let main = self.link(&mut self.state(), |linker, host, writes| linker.address(entry, host, writes))?;
+        let exports = self.link(&mut self.state(), |linker, host, writes| linker.exports(host, writes))?;
+        let main_returns_void = self.modules.function(entry).is_some_and(|main| main.returns_void());
+        let mut program =
+            Program { interposed: Vec::new(), ifuncs, constructors, main, main_returns_void, destructors };
+
+        let state = self.state();
+        for &(symbol, address) in exports.iter().filter(|&&(symbol, _)| symbol != entry) {
+            program.interpose(state.linker.program().name(symbol), address);
         }
+        let mut requests = Vec::new();
+        if libraries.may_want_exports(state.linker.program()) {
+            requests.push(Request::LoadImage(state.linker.export_library(&exports)));
+        }
+        drop(state);
         if !libraries.postponed.is_empty() {
             self.ask_and_serve([std::mem::take(&mut requests), libraries.postponed.clone()].concat())?;
             let target = Target { executor: &*self.executor, options: &self.options };
             libraries::bind_imports(self.state().linker.program_mut(), target, &self.stats)?;
         }
-        requests.push(Request::Start(self.describe(entry, loaded)?));
+        requests.push(Request::Start(program));
         Ok(requests)
     }
 
@@ -56,22 +75,6 @@ impl Engine {
             self.serve_while(|| !answered.load(Ordering::Acquire));
             asker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
             Ok(())
-        })
-    }
-
-    fn describe(&self, entry: SymbolRef, Loaded { ifuncs, constructors, destructors }: Loaded) -> Result<Program> {
-        let main_returns_void = self.modules.function(entry).is_some_and(|main| main.returns_void());
-        self.link(&mut self.state(), |linker, host, writes| {
-            let main = linker.address(entry, host, writes)?;
-            let mut program =
-                Program { interposed: Vec::new(), ifuncs, constructors, main, main_returns_void, destructors };
-            for symbol in linker.program().exports().filter(|&symbol| symbol != entry).collect::<Vec<_>>() {
-                // Thread-locals have no one address, and what is broken stops only those who need it.
-                if let Ok(address) = linker.address(symbol, host, writes) {
-                    program.interpose(linker.program().name(symbol), address);
-                }
-            }
-            Ok(program)
         })
     }
 }

@@ -7,12 +7,43 @@ use std::sync::Arc;
 
 use farjit_codegen::lower::Unit;
 use farjit_codegen::runtime;
-use farjit_ir::{GlobalId, GlobalKind, Module, Source, Type, TypeKind};
+use farjit_ir::{FunctionFlags, GlobalId, GlobalKind, Module, Source, Type, TypeKind};
 use farjit_link::{Namespace, Program, Scope, SymbolRef, UnitId};
 use farjit_protocol::{CpuFeatures, Supervisor};
 
 pub use self::declare::is_note;
 use crate::{Error, Options, Result, tools};
+
+/// A file to link: IR text, bitcode, an ELF object or an archive.
+#[derive(Clone)]
+pub struct Input {
+    /// How errors refer to it.
+    pub name: String,
+    /// Must not change while the program runs.
+    pub source: Source,
+    pub namespace: Namespace,
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Kind {
+    Ir,
+    Object,
+    Archive,
+}
+
+impl Input {
+    pub(crate) fn bytes(&self) -> &[u8] {
+        (*self.source).as_ref()
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        match self.bytes() {
+            bytes if bytes.starts_with(b"\x7fELF") => Kind::Object,
+            bytes if bytes.starts_with(b"!<arch>\n") || bytes.starts_with(b"!<thin>\n") => Kind::Archive,
+            _ => Kind::Ir,
+        }
+    }
+}
 
 pub struct Loader {
     pub program: Program,
@@ -28,15 +59,12 @@ impl Loader {
         Ok(Self { program: Program::new(runtime::NAMES)?, modules: Modules::default() })
     }
 
-    /// Adds IR, an object or an archive.
-    pub fn add(&mut self, file: &str, source: Source, namespace: Namespace, target: Target<'_>) -> Result<()> {
-        let bytes = (*source).as_ref();
-        if bytes.starts_with(b"\x7fELF") {
-            self.program.add_object(file, source, Scope::Namespace(namespace))?;
-        } else if bytes.starts_with(b"!<arch>\n") || bytes.starts_with(b"!<thin>\n") {
-            self.program.add_archive(file, source, namespace)?;
-        } else {
-            self.add_module(Module::read(file, source)?, namespace, target)?;
+    pub fn add(&mut self, input: &Input, target: Target<'_>) -> Result<()> {
+        let (Input { name, namespace, .. }, source) = (input, input.source.clone());
+        match input.kind() {
+            Kind::Object => drop(self.program.add_object(name, source, Scope::Namespace(*namespace))?),
+            Kind::Archive => self.program.add_archive(name, source, *namespace)?,
+            Kind::Ir => self.add_module(Module::read(name, source)?, *namespace, target)?,
         }
         Ok(())
     }
@@ -45,7 +73,10 @@ impl Loader {
     pub fn entry(&mut self, name: &str, target: Target<'_>) -> Result<SymbolRef> {
         self.program.require(name.as_bytes())?;
         while let Some(member) = self.program.pull_members()? {
-            self.add(&member.file, Arc::new(member.bytes), member.namespace, target)?;
+            self.add(
+                &Input { name: member.file, source: Arc::new(member.bytes), namespace: member.namespace },
+                target,
+            )?;
         }
         let is_variable = |symbol: SymbolRef| {
             let kind = self.modules.get(symbol.unit).map(|unit| &unit.module()[GlobalId(symbol.index)].kind);
@@ -142,6 +173,10 @@ impl<'a> Function<'a> {
     pub fn returns_void(self) -> bool {
         let ty = &self.module().types[self.module()[self.id()].ty];
         matches!(&ty.kind, TypeKind::Function(signature) if signature.result == Type::VOID)
+    }
+
+    pub fn is_always_inlined(self) -> bool {
+        matches!(&self.module()[self.id()].kind, GlobalKind::Function { attributes, .. } if attributes.function.contains(FunctionFlags::ALWAYS_INLINE))
     }
 
     pub fn encoded_size(self) -> usize {

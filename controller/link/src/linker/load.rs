@@ -34,6 +34,7 @@ enum Part {
 impl Linker {
     pub(super) fn load_new_units(&mut self, host: &mut dyn Host, writes: &mut Writes) -> Result<Loaded> {
         let units: Vec<_> = (self.placements.len()..self.program.units.len()).map(|id| UnitId(id as u32)).collect();
+        self.program.link_within_namespaces();
         self.program.loaded = self.program.units.len();
         for &unit in &units {
             let unit = self.program.unit(unit);

@@ -215,8 +215,8 @@ impl Linker {
         &self.dangling
     }
 
-    /// A shared library that holds only the addresses of the program's exports, for `dlsym` and other libraries.
-    pub fn export_library(&mut self, host: &mut dyn Host, writes: &mut Writes) -> Result<Vec<u8>> {
+    /// The program's exports, with their addresses.
+    pub fn exports(&mut self, host: &mut dyn Host, writes: &mut Writes) -> Result<Vec<(SymbolRef, RemoteAddr)>> {
         let symbols: Vec<_> = self.program.exports().collect();
         let mut found = Vec::with_capacity(symbols.len());
         for symbol in symbols {
@@ -227,6 +227,11 @@ impl Linker {
                 Err(_) => {}
             }
         }
+        Ok(found)
+    }
+
+    /// A shared library that holds only the addresses of [`Self::exports`], for `dlsym` and other libraries.
+    pub fn export_library(&self, exports: &[(SymbolRef, RemoteAddr)]) -> Vec<u8> {
         let export = |&(symbol, address): &(SymbolRef, RemoteAddr)| {
             let body = self.program.symbol(self.program.definition(symbol).unwrap_or(symbol)).body;
             let kind = match body {
@@ -235,7 +240,7 @@ impl Linker {
             };
             elf::Export { name: self.program.name(symbol), kind, value: address.0, size: body.size().unwrap_or(0) }
         };
-        Ok(elf::library(&found.iter().map(export).collect::<Vec<_>>(), None))
+        elf::library(&exports.iter().map(export).collect::<Vec<_>>(), None)
     }
 
     fn flush<T>(&mut self, result: T, writes: &mut Writes) -> T {

@@ -7,8 +7,8 @@ use crate::UnitId;
 /// The contents of a file, such as a `Vec<u8>` or a mapping.
 pub type Source = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
-/// Definitions in different namespaces do not clash. Each binds its own unit, and the lowest binds the others.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// Definitions in different namespaces do not clash. Each binds its own namespace, and the lowest binds the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Namespace(pub u32);
 
 impl Namespace {

@@ -267,6 +267,27 @@ impl Program {
         &mut self.units[symbol.unit.0 as usize].symbols[symbol.index as usize]
     }
 
+    /// Points the units that are about to be loaded at the strong definitions of their own namespace, where it has them.
+    pub(crate) fn link_within_namespaces(&mut self) {
+        let mut own = FxHashMap::default();
+        for (id, unit) in (0..).map(UnitId).zip(&self.units).filter(|(_, unit)| unit.namespace != Namespace::MAIN) {
+            for (index, symbol) in (0..).zip(&unit.symbols) {
+                if symbol.binding == Binding::Global && unit.defines(symbol) {
+                    own.insert((unit.namespace, self.names.intern(symbol.name)), SymbolRef { unit: id, index });
+                }
+            }
+        }
+        for unit in self.units[self.loaded..].iter_mut().filter(|unit| unit.namespace != Namespace::MAIN) {
+            for symbol in unit.symbols.iter_mut().filter(|symbol| symbol.binding.is_undefined()) {
+                if let Link::Name(name) = symbol.link
+                    && let Some(&definition) = own.get(&(unit.namespace, name))
+                {
+                    symbol.link = Link::Other(definition);
+                }
+            }
+        }
+    }
+
     /// Points the undefined symbols of some asm at the local symbols that its module shares.
     fn link_to_shared_locals(&mut self, asm: &mut Unit, module: UnitId) {
         if self.unit(module).shared_locals.is_none() {

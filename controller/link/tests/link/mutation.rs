@@ -36,7 +36,8 @@ fn link(bytes: Vec<u8>, is_archive: bool, intact: Option<&Source>) -> Result<()>
     program.bind_imports(&host.ask(program.look_ups())?)?;
     let (mut linker, mut writes) = (Linker::new(program, &handshake()), Writes::default());
     linker.load(&mut host, &mut writes)?;
-    linker.export_library(&mut host, &mut writes)?;
+    let exports = linker.exports(&mut host, &mut writes)?;
+    linker.export_library(&exports);
     assert!(writes.spans().map(|(_, bytes)| bytes.len()).sum::<usize>() < 4 * size);
     Ok(())
 }

@@ -163,7 +163,8 @@ fn the_export_library_holds_the_visible_definitions() {
     let [f, x, ..] =
         pretend.module([function("f", Global), variable("x", Weak, ZEROED, 8), hidden, function("local", Local)]);
     pretend.load();
-    let library = pretend.batch(Linker::export_library).unwrap();
+    let exports = pretend.batch(Linker::exports).unwrap();
+    let library = pretend.linker.export_library(&exports);
     assert_eq!(look_up(&library, b"f"), Some(pretend.address(f).0));
     assert_eq!(look_up(&library, b"x"), Some(pretend.address(x).0));
     assert_eq!([look_up(&library, b"hidden"), look_up(&library, b"local")], [None; 2]);

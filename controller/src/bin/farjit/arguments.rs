@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
-use farjit::{Cpu, Namespace, Options, Partition, Tier};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use farjit::{Cache, Cpu, Namespace, Options, Partition, Tier};
 
 use crate::spelling;
 
@@ -22,6 +22,17 @@ pub enum Command {
         /// IR text or bitcode, an object, an archive, or C, C++ or Rust source; - for standard input
         file: PathBuf,
     },
+    /// Look after the cache of compiled code
+    #[command(subcommand)]
+    Cache(CacheCommand),
+}
+
+#[derive(Subcommand)]
+pub enum CacheCommand {
+    /// Say where the cache is and what it holds
+    Info,
+    /// Remove everything from the cache
+    Clear,
 }
 
 #[derive(Args)]
@@ -63,6 +74,9 @@ pub struct Run {
     /// Compile no function before it is called
     #[arg(long)]
     no_speculation: bool,
+    /// Neither read nor write the cache of compiled code
+    #[arg(long)]
+    no_cache: bool,
     /// Print counts and times to standard error at the end
     #[arg(long)]
     pub stats: bool,
@@ -76,6 +90,9 @@ pub struct Run {
     /// Put later extra modules in this group, whose own definitions come first for them
     #[arg(long, value_name = "NAME", hide_short_help = true)]
     jd: Vec<String>,
+    /// Keep the cache here
+    #[arg(long, value_name = "DIR", hide_short_help = true)]
+    object_cache_dir: Option<PathBuf>,
     /// Take no symbols from shared libraries
     #[arg(long, hide_short_help = true)]
     no_process_syms: bool,
@@ -111,12 +128,11 @@ const IGNORED_SWITCHES: [&str; 7] = [
     "global-isel",
 ];
 
-const IGNORED_OPTIONS: [&str; 10] = [
+const IGNORED_OPTIONS: [&str; 9] = [
     "mcjit-remote-process",
     "jit-linker",
     "lljit-platform",
     "orc-runtime",
-    "object-cache-dir",
     "relocation-model",
     "code-model",
     "frame-pointer",
@@ -217,6 +233,7 @@ impl Run {
             cpu: Cpu { name: self.mcpu.clone(), features: self.mattr.clone() },
             triple: self.mtriple.clone(),
             library_symbols: !self.no_process_syms,
+            cache: (!self.no_cache).then(|| Cache::from_environment(self.object_cache_dir.clone())).flatten(),
         }
     }
 }

@@ -1,0 +1,194 @@
+//! The cache's files: private, checksummed, replaced atomically and bounded in size.
+//!
+//! An entry is a checksum and then its contents. Nothing is locked or synced, since whatever a race or a crash leaves
+//! behind is either a whole entry or fails its checksum.
+
+use std::env;
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Key;
+
+const DEFAULT_LIMIT: u64 = 512 << 20;
+/// Files are counted in whole blocks, as they lie on a disk.
+const BLOCK: u64 = 4096;
+/// Grows by a byte for each block written since the last pruning.
+const TALLY: &str = "farjit-tally";
+/// A use refreshes an entry's time only when that is older than this.
+const FRESH: Duration = Duration::from_secs(3600);
+
+/// A folder for compiled code. It may hold other files too, which are left alone.
+#[derive(Clone, Debug)]
+pub struct Cache {
+    pub folder: PathBuf,
+    /// In bytes.
+    pub limit: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub programs: usize,
+    pub functions: usize,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum EntryKind {
+    Program,
+    Function,
+    /// Still being written, or left by a run that ended meanwhile.
+    Partial,
+}
+
+impl EntryKind {
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::Program => ".farjit-program",
+            Self::Function => ".farjit-function",
+            Self::Partial => ".farjit-partial",
+        }
+    }
+}
+
+struct Entry {
+    path: PathBuf,
+    kind: EntryKind,
+    metadata: Metadata,
+}
+
+impl Cache {
+    /// The cache in `folder`, or else in `$FARJIT_CACHE_DIR`, or else in the user's XDG cache folder, if there is one.
+    /// `$FARJIT_CACHE_LIMIT` sets its limit.
+    pub fn from_environment(folder: Option<PathBuf>) -> Option<Self> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let caches = || {
+            variable("XDG_CACHE_HOME")
+                .filter(|path| path.is_absolute())
+                .or_else(|| Some(variable("HOME")?.join(".cache")))
+        };
+        let folder = folder.or_else(|| variable("FARJIT_CACHE_DIR")).or_else(|| Some(caches()?.join("farjit")))?;
+        let limit = env::var("FARJIT_CACHE_LIMIT").ok().and_then(|bytes| bytes.parse().ok());
+        Some(Self { folder, limit: limit.unwrap_or(DEFAULT_LIMIT) })
+    }
+
+    pub fn usage(&self) -> io::Result<Usage> {
+        let entries = self.entries()?;
+        let count = |kind| entries.iter().filter(|entry| entry.kind == kind).count();
+        let bytes = entries.iter().map(|entry| on_disk(entry.metadata.len())).sum();
+        Ok(Usage { programs: count(EntryKind::Program), functions: count(EntryKind::Function), bytes })
+    }
+
+    pub fn clear(&self) -> io::Result<()> {
+        self.prune(0)
+    }
+
+    pub(super) fn load<T: DeserializeOwned>(&self, kind: EntryKind, key: Key) -> Option<T> {
+        self.read(kind, key).inspect_err(|error| tracing::debug!(%key, %error, "not in the cache")).ok()
+    }
+
+    pub(super) fn store(&self, kind: EntryKind, key: Key, contents: &impl Serialize) {
+        if let Err(error) = self.write(kind, key, contents) {
+            tracing::warn!(%key, %error, "cannot write to the cache");
+        }
+    }
+
+    fn path(&self, kind: EntryKind, key: Key) -> PathBuf {
+        self.folder.join(format!("{key}{}", kind.suffix()))
+    }
+
+    fn read<T: DeserializeOwned>(&self, kind: EntryKind, key: Key) -> io::Result<T> {
+        let (mut file, metadata) = open_private(&self.path(kind, key), OpenOptions::new().read(true))?;
+        if metadata.len() > self.limit {
+            return Err(ErrorKind::FileTooLarge.into());
+        }
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        let is_whole = |&(sum, contents): &(&[u8; blake3::OUT_LEN], &[u8])| checksum(key, contents) == *sum;
+        let (_, contents) = bytes.split_first_chunk().filter(is_whole).ok_or(ErrorKind::InvalidData)?;
+        if metadata.modified()?.elapsed().is_ok_and(|age| age > FRESH) {
+            // A cache that is read-only is not pruned either.
+            let _ = file.set_modified(SystemTime::now());
+        }
+        farjit_protocol::decode(contents).map_err(io::Error::other)
+    }
+
+    fn write(&self, kind: EntryKind, key: Key, contents: &impl Serialize) -> io::Result<()> {
+        let mut bytes = vec![0; blake3::OUT_LEN];
+        farjit_protocol::encode(&mut bytes, contents).map_err(io::Error::other)?;
+        let (sum, contents) = bytes.split_at_mut(blake3::OUT_LEN);
+        sum.copy_from_slice(checksum(key, contents).as_bytes());
+
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        self.make_room(on_disk(bytes.len() as u64))?;
+        let mut file = tempfile::Builder::new().suffix(EntryKind::Partial.suffix()).tempfile_in(&self.folder)?;
+        file.write_all(&bytes)?;
+        file.persist(self.path(kind, key))?;
+        Ok(())
+    }
+
+    /// Listing the folder is slow, so that is done only after a quarter of the limit has been written.
+    fn make_room(&self, size: u64) -> io::Result<()> {
+        let quarter = self.limit / 4;
+        if size > quarter {
+            return Err(ErrorKind::FileTooLarge.into());
+        }
+        let (mut tally, metadata) =
+            open_private(&self.folder.join(TALLY), OpenOptions::new().append(true).create(true))?;
+        if metadata.len().saturating_mul(BLOCK).saturating_add(size) > quarter {
+            return self.prune(self.limit - quarter - size);
+        }
+        tally.write_all(&vec![0; (size / BLOCK) as usize])
+    }
+
+    /// Keeps the entries that were used last, up to `size` bytes.
+    fn prune(&self, size: u64) -> io::Result<()> {
+        absent_is_fine(fs::remove_file(self.folder.join(TALLY)))?;
+        let mut entries = self.entries()?;
+        entries.sort_by_key(|entry| entry.metadata.modified().ok());
+        let mut kept = 0u64;
+        for entry in entries.iter().rev() {
+            kept = kept.saturating_add(on_disk(entry.metadata.len()));
+            if kept > size {
+                absent_is_fine(fs::remove_file(&entry.path))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn entries(&self) -> io::Result<Vec<Entry>> {
+        let entry = |file: fs::DirEntry| {
+            let is_named = |kind: &EntryKind| file.file_name().as_encoded_bytes().ends_with(kind.suffix().as_bytes());
+            let kind = [EntryKind::Program, EntryKind::Function, EntryKind::Partial].into_iter().find(is_named)?;
+            Some(Entry { path: file.path(), kind, metadata: file.metadata().ok().filter(Metadata::is_file)? })
+        };
+        absent_is_fine(fs::read_dir(&self.folder).map(|files| files.flatten().filter_map(entry).collect()))
+    }
+}
+
+/// Opens a plain file that nobody but this user can have written, without following a link or waiting on a pipe.
+fn open_private(path: &Path, options: &mut OpenOptions) -> io::Result<(File, Metadata)> {
+    let file = options.mode(0o600).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    let metadata = file.metadata()?;
+    let is_private =
+        metadata.is_file() && metadata.uid() == nix::unistd::geteuid().as_raw() && metadata.mode() & 0o022 == 0;
+    if is_private { Ok((file, metadata)) } else { Err(ErrorKind::PermissionDenied.into()) }
+}
+
+/// It covers the key, so that an entry is no good under another's name.
+fn checksum(key: Key, contents: &[u8]) -> Key {
+    blake3::keyed_hash(key.as_bytes(), contents)
+}
+
+fn on_disk(size: u64) -> u64 {
+    size.max(1).next_multiple_of(BLOCK)
+}
+
+fn absent_is_fine<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
+}

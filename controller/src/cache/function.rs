@@ -1,0 +1,98 @@
+//! Optimised code by the function, which outlasts edits to the rest of its program.
+//!
+//! The optimiser's input depends on a profile, which is never the same twice. So an entry is keyed by the function as
+//! it was lowered, and lists the callees that were inlined. It is good for as long as those are unchanged.
+//! Symbols are numbered by their first mention in these functions, and not by their place in any module.
+
+use std::hash::Hash;
+
+use farjit_codegen::Clif;
+use farjit_codegen::backend::{Goal, fingerprint};
+use farjit_link::{Artifact, SymbolRef, UnitId};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::folder::EntryKind;
+use super::{Key, KeyHasher, Session, key_of};
+
+/// The unit of a stored artifact's symbols, other than the runtime's. Their indices are places in [`Sources`].
+const BY_PLACE: UnitId = UnitId(u32::MAX);
+
+/// What one piece of optimised code is made from.
+#[derive(Clone)]
+pub struct Sources {
+    key: Key,
+    symbols: Vec<SymbolRef>,
+    places: FxHashMap<SymbolRef, u32>,
+    callees: Vec<Callee>,
+    /// False if a callee was reached in a way that an entry cannot describe.
+    complete: bool,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Callee {
+    place: u32,
+    hash: [u8; blake3::OUT_LEN],
+}
+
+impl Sources {
+    pub fn add_callee(&mut self, symbol: SymbolRef, clif: &Clif) {
+        match self.places.get(&symbol) {
+            Some(&place) => {
+                let hash = self.add(clif).into();
+                self.callees.push(Callee { place, hash });
+            }
+            None => self.complete = false,
+        }
+    }
+
+    /// Hashes a function, along with which of its symbols the earlier ones share.
+    fn add(&mut self, clif: &Clif) -> Key {
+        let mut hasher = KeyHasher::default();
+        for symbol in fingerprint(clif, &mut hasher) {
+            let place = self.places.entry(symbol).or_insert_with(|| {
+                self.symbols.push(symbol);
+                self.symbols.len() as u32 - 1
+            });
+            place.hash(&mut hasher);
+        }
+        hasher.key()
+    }
+}
+
+impl Session {
+    pub fn sources(&self, clif: &Clif, goal: Goal) -> Sources {
+        let (symbols, places, callees) = Default::default();
+        let mut sources = Sources { key: self.compiler, symbols, places, callees, complete: true };
+        sources.key = key_of((self.compiler, goal, sources.add(clif)));
+        sources
+    }
+
+    /// Finds code for `sources`, which has no callees yet. `lower` gives a callee as it now is.
+    pub fn find_function(&self, mut sources: Sources, lower: impl Fn(SymbolRef) -> Option<Clif>) -> Option<Artifact> {
+        let (callees, mut artifact): (Vec<Callee>, Artifact) = self.cache.load(EntryKind::Function, sources.key)?;
+        for callee in callees {
+            let symbol = *sources.symbols.get(callee.place as usize)?;
+            if sources.add(&lower(symbol)?) != callee.hash {
+                return None;
+            }
+        }
+        rename(&mut artifact, |stored| sources.symbols.get(stored.index as usize).copied())?;
+        Some(artifact)
+    }
+
+    pub fn save_function(&self, sources: &Sources, artifact: &Artifact) {
+        let mut stored = artifact.clone();
+        let by_place = |symbol| Some(SymbolRef { unit: BY_PLACE, index: *sources.places.get(&symbol)? });
+        if sources.complete && rename(&mut stored, by_place).is_some() {
+            self.cache.store(EntryKind::Function, sources.key, &(&sources.callees, stored));
+        }
+    }
+}
+
+fn rename(artifact: &mut Artifact, new_name: impl Fn(SymbolRef) -> Option<SymbolRef>) -> Option<()> {
+    for symbol in artifact.symbols.iter_mut().filter(|symbol| symbol.unit != UnitId::RUNTIME) {
+        *symbol = new_name(*symbol)?;
+    }
+    Some(())
+}

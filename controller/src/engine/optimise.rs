@@ -1,0 +1,80 @@
+//! Makes optimised code: finds it in the cache, or else inlines across the program and runs Cranelift.
+
+use std::cell::RefCell;
+
+use farjit_codegen::Clif;
+use farjit_codegen::backend::{Callee, Callees, Goal};
+use farjit_link::{Artifact, SymbolRef};
+
+use super::Engine;
+use crate::Result;
+use crate::cache::Sources;
+use crate::compile::Pipeline;
+use crate::load::Function;
+use crate::stats::Count;
+
+/// Unoptimised IR has up to about this many instructions for each that it is lowered to.
+const MOST_SHRINKAGE: usize = 6;
+/// An instruction seldom takes more of a text file than this.
+const MOST_INSTRUCTION_BYTES: usize = 200;
+
+impl Engine {
+    /// `counters` are those of the function's baseline code.
+    pub(super) fn optimise(
+        &self,
+        pipeline: &mut Pipeline<'_>,
+        function: Function<'_>,
+        clif: &Clif,
+        goal: Goal,
+        counters: Option<&[u32]>,
+    ) -> Result<Artifact> {
+        let cache = self.cache.get();
+        let sources = cache.map(|cache| cache.sources(clif, goal));
+        if let Some((cache, sources)) = cache.zip(sources.clone())
+            && let Some(artifact) =
+                cache.find_function(sources, |callee| Some(self.lower_callee(callee, usize::MAX)?.1))
+        {
+            self.stats.add(Count::Reused, 1);
+            tracing::debug!(function = %function.name(), ?goal, "reused");
+            return Ok(artifact);
+        }
+        let callees = Offered { engine: self, sources: sources.map(RefCell::new) };
+        let input = pipeline.prepare(clif, goal, counters, &callees);
+        let artifact = pipeline.optimise(function, &input)?;
+        tracing::debug!(function = %function.name(), ?goal, "optimised");
+        if let Some((cache, sources)) = cache.zip(callees.sources) {
+            cache.save_function(&sources.into_inner(), &artifact);
+        }
+        Ok(artifact)
+    }
+
+    /// What a call of `symbol` runs, unless it is not IR, is faulty, or is too large. Each step costs more than the last.
+    fn lower_callee(&self, symbol: SymbolRef, max_instructions: usize) -> Option<(SymbolRef, Clif)> {
+        let callee = self.modules.function(self.state().linker.program().definition(symbol)?)?;
+        let max_instructions = if callee.is_always_inlined() { usize::MAX } else { max_instructions };
+        let max_in_ir = max_instructions.saturating_mul(MOST_SHRINKAGE);
+        if callee.encoded_size() > max_in_ir.saturating_mul(MOST_INSTRUCTION_BYTES) {
+            return None;
+        }
+        let pipeline = self.pipeline();
+        let decoded = pipeline.decode(callee).ok().filter(|(body, _)| body.insts.len() <= max_in_ir)?;
+        let clif = pipeline.lower(callee, decoded, self).ok()?;
+        (!clif.traits.never_inline).then_some((callee.symbol, clif))
+    }
+}
+
+/// Hands the inliner its callees, and notes them for the cache.
+struct Offered<'a> {
+    engine: &'a Engine,
+    sources: Option<RefCell<Sources>>,
+}
+
+impl Callees for Offered<'_> {
+    fn callee(&self, symbol: SymbolRef, max_instructions: usize) -> Option<Callee> {
+        let (definition, clif) = self.engine.lower_callee(symbol, max_instructions)?;
+        if let Some(sources) = &self.sources {
+            sources.borrow_mut().add_callee(symbol, &clif);
+        }
+        Some(Callee { clif, counters: self.engine.counters(definition) })
+    }
+}

@@ -1,0 +1,197 @@
+//! Chooses each function's first tier, and moves hot functions and running loops to optimised code.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use farjit_codegen::Clif;
+use farjit_codegen::backend::{Goal, LOOP_ENTRIES_SECTION, Progress, Tiering};
+use farjit_link::{Artifact, Host, Linked, Linker, SymbolRef, Version};
+use farjit_protocol::{Region, RemoteAddr, Writes};
+use rustc_hash::FxHashMap;
+
+use super::Engine;
+use crate::compile::{Code, Pipeline};
+use crate::load::Function;
+use crate::stats::Count;
+use crate::{Result, Tier};
+
+/// The baseline code that may yet turn out hot.
+#[derive(Default)]
+pub struct Tiers {
+    watched: FxHashMap<SymbolRef, Watched>,
+    /// The same functions, by where their counters start.
+    owners: BTreeMap<RemoteAddr, SymbolRef>,
+    queue: Vec<SymbolRef>,
+}
+
+struct Watched {
+    counters: Region,
+    linked: Linked,
+    /// How often it has said that it is hot while in the queue, and with what offset into its counters last.
+    reports: u32,
+    token_offset: u64,
+    /// Absent while a thread is optimising it, and for good once that has failed.
+    work: Option<Box<Work>>,
+}
+
+/// What one round of optimising a function leaves for the next.
+#[derive(Default)]
+struct Work {
+    progress: Progress,
+    clif: Option<Clif>,
+}
+
+/// The right to optimise a function once.
+pub struct Hot {
+    function: SymbolRef,
+    token_offset: u64,
+    linked: Linked,
+    work: Box<Work>,
+}
+
+impl Tiers {
+    pub fn watch(&mut self, function: SymbolRef, code: &Code, linked: &Linked) {
+        let Some(section) = code.counters() else { return };
+        let counters = Region { start: linked.sections[section], size: code.artifact.sections[section].size };
+        self.owners.insert(counters.start, function);
+        let watched =
+            Watched { counters, linked: linked.clone(), reports: 0, token_offset: 0, work: Some(Box::default()) };
+        self.watched.insert(function, watched);
+    }
+
+    /// `Some` if that puts a function in the queue. The executor may have sent any token at all.
+    fn report(&mut self, token: RemoteAddr) -> Option<()> {
+        let (_, &function) = self.owners.range(..=token).next_back()?;
+        let watched = self.watched.get_mut(&function).filter(|watched| watched.work.is_some())?;
+        watched.token_offset = watched.counters.offset_of(token, 1)?;
+        watched.reports = watched.reports.saturating_add(1);
+        (watched.reports == 1).then(|| self.queue.push(function))
+    }
+
+    fn give_back(&mut self, hot: Hot) {
+        if let Some(watched) = self.watched.get_mut(&hot.function) {
+            watched.work = Some(hot.work);
+        }
+    }
+
+    /// A function reports each time it has run for about as long as optimising it takes, so the one with the most
+    /// reports repays that soonest.
+    pub fn take_hottest(&mut self) -> Option<Hot> {
+        let hottest = (0..self.queue.len()).rev().max_by_key(|&place| self.watched[&self.queue[place]].reports)?;
+        let function = self.queue.remove(hottest);
+        let watched = self.watched.get_mut(&function)?;
+        watched.reports = 0;
+        Some(Hot {
+            function,
+            token_offset: watched.token_offset,
+            linked: watched.linked.clone(),
+            work: watched.work.take()?,
+        })
+    }
+}
+
+impl Engine {
+    fn tiering(&self) -> Option<Tiering> {
+        match self.options.tier {
+            Tier::Optimised => None,
+            Tier::Baseline => Some(Tiering::Off),
+            Tier::Auto => Some(Tiering::Auto),
+            Tier::Stress => Some(Tiering::Stress),
+        }
+    }
+
+    /// The code that a function starts with.
+    pub(super) fn first_code(&self, pipeline: &mut Pipeline<'_>, function: Function<'_>, clif: &Clif) -> Result<Code> {
+        let Some(tiering) = self.tiering() else {
+            return Ok(self.optimise(pipeline, function, clif, Goal::Function, None)?.into());
+        };
+        Ok(pipeline.quickly(function, clif, tiering)?.into())
+    }
+
+    pub(super) fn note_hot(self: &Arc<Self>, token: RemoteAddr) {
+        let mut state = self.state();
+        if state.tiers.report(token).is_some() {
+            self.rouse(state, 1);
+        }
+    }
+
+    /// A copy of the counters of a function's baseline code.
+    pub(super) fn counters(&self, function: SymbolRef) -> Option<Vec<u32>> {
+        let Region { start, size } = self.state().tiers.watched.get(&function)?.counters;
+        let mut bytes = vec![0; size as usize];
+        self.executor.read_counters(start, &mut bytes).ok()?;
+        Some(bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect())
+    }
+
+    /// If this fails the function keeps its baseline code, which is as right as ever.
+    pub(super) fn tier_up(&self, pipeline: &mut Pipeline<'_>, mut hot: Hot) {
+        let Some(function) = self.modules.function(hot.function) else { return };
+        match pipeline.guarded(function, |pipeline| self.meet_next_goal(pipeline, function, &mut hot)) {
+            Ok(()) => self.state().tiers.give_back(hot),
+            Err(error) => tracing::warn!(function = %function.name(), %error, "cannot optimise"),
+        }
+    }
+
+    fn meet_next_goal(&self, pipeline: &mut Pipeline<'_>, function: Function<'_>, hot: &mut Hot) -> Result<()> {
+        let Some((tiering, counters)) = self.tiering().zip(self.counters(function.symbol)) else { return Ok(()) };
+        let Work { progress, clif } = &mut *hot.work;
+        let clif = match clif {
+            Some(clif) => clif,
+            None => clif.insert(pipeline.lower(function, pipeline.decode(function)?, self)?),
+        };
+        let Some(goal) = progress.next_goal(clif, &counters, hot.token_offset, tiering) else { return Ok(()) };
+        let artifact = self.optimise(pipeline, function, clif, goal, Some(&counters))?;
+
+        let (symbol, state) = (function.symbol, &mut *self.state());
+        match goal {
+            Goal::Function => {
+                let code = Code::from(artifact);
+                self.link(state, |linker, host, writes| install(linker, host, writes, symbol, &code, false))?;
+                self.stats.add(Count::Optimised, 1);
+                self.keep(state, symbol, code);
+            }
+            Goal::Loop(number) => {
+                self.link(state, |linker, host, writes| {
+                    install_loop_entry(linker, host, writes, symbol, &hot.linked, (number, &artifact))
+                })?;
+                self.stats.add(Count::LoopEntries, 1);
+                self.keep_loop_entry(state, symbol, number, artifact);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Makes `code` the function's. The program says when it first enters code that `is_guess`.
+pub fn install(
+    linker: &mut Linker,
+    host: &mut dyn Host,
+    writes: &mut Writes,
+    function: SymbolRef,
+    code: &Code,
+    is_guess: bool,
+) -> farjit_link::Result<Linked> {
+    let version = match code.counters() {
+        _ if is_guess => Version::Speculative,
+        Some(_) => Version::Provisional,
+        None => Version::Final,
+    };
+    let linked = linker.link_function(function, &code.artifact, version, host, writes)?;
+    for (number, entry) in &code.loop_entries {
+        install_loop_entry(linker, host, writes, function, &linked, (*number, entry))?;
+    }
+    Ok(linked)
+}
+
+fn install_loop_entry(
+    linker: &mut Linker,
+    host: &mut dyn Host,
+    writes: &mut Writes,
+    function: SymbolRef,
+    baseline: &Linked,
+    (number, entry): (u32, &Artifact),
+) -> farjit_link::Result<()> {
+    let address = linker.link_extra(function, entry, host, writes)?.entry();
+    writes.store_u64(baseline.sections[LOOP_ENTRIES_SECTION as usize].offset(8 * u64::from(number)), address.0);
+    Ok(())
+}
