@@ -40,6 +40,7 @@ pub fn inline_hot_calls(clif: &mut Clif, profile: &mut Profile, calls: Option<u3
         let size = body.clif.function.dfg.num_insts();
         if size <= limit && inliner.fits(site.inst, &body.clif) && inliner.make_room(&body.clif.function, site.depth) {
             inliner.inline(&site, &body);
+            callees.inlined(site.symbol);
             budget -= size;
         }
     }

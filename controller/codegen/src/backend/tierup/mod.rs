@@ -37,6 +37,9 @@ pub trait Callees {
     /// The function that a call of `symbol` will always reach, if that is known and has CLIF.
     /// There is no need to make one that will have more than `max_instructions`, unless it is `always_inline`.
     fn callee(&self, symbol: SymbolRef, max_instructions: usize) -> Option<Callee>;
+
+    /// Hears of each call that is inlined. A callee comes before those that are inlined into its copy.
+    fn inlined(&self, _symbol: SymbolRef) {}
 }
 
 /// The goals that one function has had so far.
@@ -64,6 +67,14 @@ impl Progress {
         let goal = if entry_first { entry.or(whole) } else { whole.or(entry) }?;
         self.goals.push(goal);
         Some(goal)
+    }
+
+    /// The loops to give entries before baseline code first runs, under [`Tiering::Stress`]. They are the last few
+    /// but the first, so that the baseline code has done some work by then.
+    pub fn stress_loops(clif: &Clif) -> std::ops::Range<u32> {
+        let has_tail_calls = clif.function.signature.call_conv == CallConv::Tail;
+        let loops = if has_tail_calls { 0 } else { Flow::of(&clif.function).loops.len() as u32 };
+        loops.saturating_sub(3).max(u32::from(loops > 1))..loops
     }
 
     fn if_new(&self, goal: Goal) -> Option<Goal> {
