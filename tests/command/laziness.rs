@@ -14,6 +14,7 @@ trials![
     one_cpu_means_no_background_threads,
     racing_threads_get_one_compile,
     a_running_loop_moves_to_optimised_code,
+    under_stress_a_loop_moves_before_its_first_trip,
     a_single_tier_never_switches,
 ];
 
@@ -83,6 +84,11 @@ fn a_running_loop_moves_to_optimised_code() {
             scratch.run(&format!("--no-cache --compile-threads={threads} --stats program.bc")).prints("moved\n");
         assert!(outcome.stat("loop entries") >= 1, "{outcome:?}");
     }
+}
+
+fn under_stress_a_loop_moves_before_its_first_trip() {
+    let outcome = Scratch::with_fixture("hot-loop").run("--tier=stress --stats program.bc briefly").prints("stayed\n");
+    assert!(outcome.stat("loop entries") >= 1, "{outcome:?}");
 }
 
 fn a_single_tier_never_switches() {

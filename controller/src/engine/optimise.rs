@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use farjit_codegen::Clif;
 use farjit_codegen::backend::{Callee, Callees, Goal};
 use farjit_link::{Artifact, SymbolRef};
+use rustc_hash::FxHashMap;
 
 use super::Engine;
 use crate::Result;
@@ -38,7 +39,7 @@ impl Engine {
             tracing::debug!(function = %function.name(), ?goal, "reused");
             return Ok(artifact);
         }
-        let callees = Offered { engine: self, sources: sources.map(RefCell::new) };
+        let callees = Offered { engine: self, sources: sources.map(RefCell::new), untaken: RefCell::default() };
         let input = pipeline.prepare(clif, goal, counters, &callees);
         let artifact = pipeline.optimise(function, &input)?;
         tracing::debug!(function = %function.name(), ?goal, "optimised");
@@ -63,18 +64,26 @@ impl Engine {
     }
 }
 
-/// Hands the inliner its callees, and notes them for the cache.
+/// Hands the inliner its callees, and notes for the cache which it takes.
 struct Offered<'a> {
     engine: &'a Engine,
     sources: Option<RefCell<Sources>>,
+    /// As they were lowered. The inliner changes its copies.
+    untaken: RefCell<FxHashMap<SymbolRef, Clif>>,
 }
 
 impl Callees for Offered<'_> {
     fn callee(&self, symbol: SymbolRef, max_instructions: usize) -> Option<Callee> {
         let (definition, clif) = self.engine.lower_callee(symbol, max_instructions)?;
-        if let Some(sources) = &self.sources {
-            sources.borrow_mut().add_callee(symbol, &clif);
+        if self.sources.is_some() {
+            self.untaken.borrow_mut().insert(symbol, clif.clone());
         }
         Some(Callee { clif, counters: self.engine.counters(definition) })
+    }
+
+    fn inlined(&self, symbol: SymbolRef) {
+        if let Some((sources, clif)) = self.sources.as_ref().zip(self.untaken.borrow_mut().remove(&symbol)) {
+            sources.borrow_mut().add_callee(symbol, &clif);
+        }
     }
 }

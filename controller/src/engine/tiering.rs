@@ -105,7 +105,14 @@ impl Engine {
         let Some(tiering) = self.tiering() else {
             return Ok(self.optimise(pipeline, function, clif, Goal::Function, None)?.into());
         };
-        Ok(pipeline.quickly(function, clif, tiering)?.into())
+        let mut code = Code::from(pipeline.quickly(function, clif, tiering)?);
+        if tiering == Tiering::Stress && code.counters().is_some() {
+            // A short program would end before its reports were answered.
+            for number in Progress::stress_loops(clif) {
+                code.loop_entries.push((number, self.optimise(pipeline, function, clif, Goal::Loop(number), None)?));
+            }
+        }
+        Ok(code)
     }
 
     pub(super) fn note_hot(self: &Arc<Self>, token: RemoteAddr) {
