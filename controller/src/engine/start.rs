@@ -8,22 +8,22 @@ use farjit_link::{Loaded, SymbolRef};
 use farjit_protocol::{Program, Request};
 
 use super::Engine;
-use crate::cache::{Saved, Session};
+use crate::cache::Session;
 use crate::libraries::{self, Libraries};
 use crate::load::Target;
 use crate::stats::Phase;
 use crate::{Partition, Result};
 
 impl Engine {
-    /// `cached` waits for what the cache has for this program.
+    /// `cache` waits until the program has been hashed.
     pub fn start(
         self: &Arc<Self>,
         entry: SymbolRef,
         libraries: &Libraries,
-        cached: impl FnOnce() -> Option<(Session, Saved)>,
+        cache: impl FnOnce() -> Option<Session>,
     ) -> Result<()> {
         let requests = self.stats.time(Phase::SetUp, || self.prepare(entry, libraries))?;
-        self.stats.time(Phase::Cache, || cached().map(|(session, saved)| self.restore(session, saved)));
+        self.stats.time(Phase::Cache, || cache().map(|session| self.restore(session)));
         if self.options.partition == Partition::Program {
             self.compile_all(self.modules.functions().collect());
         }

@@ -36,8 +36,11 @@ const NOT_RELAYED: [c_int; 12] = [
     libc::SIGTTOU,
 ];
 
-/// A program that calls none of these cannot tell one delivery of a signal from two.
-const SIGNAL_FUNCTIONS: [&str; 14] = [
+/// A witness costs a brief run a fifth of its time, so one that shows no interest in signals gets it only this late.
+const WITNESS_DELAY_MS: u16 = 50;
+
+/// Only its libraries can let a program that calls none of these tell one delivery of a signal from two.
+const SIGNAL_FUNCTIONS: [&str; 13] = [
     "signal",
     "__sysv_signal",
     "sysv_signal",
@@ -48,7 +51,6 @@ const SIGNAL_FUNCTIONS: [&str; 14] = [
     "sigtimedwait",
     "signalfd",
     "syscall",
-    "dlopen",
     "execl",
     "execv",
     "fexecve",
@@ -70,19 +72,25 @@ impl Relay {
         Self { started: AtomicBool::new(false), witness: Mutex::new(None) }
     }
 
-    /// Follows set-up, so that only programs which may catch signals pay for a witness.
+    /// Follows set-up, so that a program which may catch signals has a witness from its start.
     pub(super) fn observe(&self, request: &Request) -> Result<()> {
         let may_catch_signals = match request {
-            Request::LoadLibrary(_) => true,
             Request::LookUp(names) => names
                 .iter()
                 .any(|name| SIGNAL_FUNCTIONS.iter().any(|prefix| name.to_bytes().starts_with(prefix.as_bytes()))),
             _ => false,
         };
         self.started.fetch_or(matches!(request, Request::Start(_)), SeqCst);
+        if may_catch_signals {
+            self.ensure_witness().map_err(Error::system("start relaying signals"))?;
+        }
+        Ok(())
+    }
+
+    fn ensure_witness(&self) -> io::Result<()> {
         let mut witness = lock(&self.witness);
-        if may_catch_signals && witness.is_none() {
-            *witness = Some(Witness::spawn().map_err(Error::system("start relaying signals"))?);
+        if witness.is_none() {
+            *witness = Some(Witness::spawn()?);
         }
         Ok(())
     }
@@ -107,10 +115,17 @@ impl Relay {
     }
 
     fn relay(&self, mut caught: Caught, child: &Child) -> io::Result<()> {
+        let mut timeout = PollTimeout::from(WITNESS_DELAY_MS);
         loop {
             let mut sources = [child.as_fd(), caught.pipe.as_fd()].map(|source| PollFd::new(source, PollFlags::POLLIN));
-            match poll(&mut sources, PollTimeout::NONE) {
+            match poll(&mut sources, timeout) {
                 Err(nix::Error::EINTR) => continue,
+                Ok(0) => {
+                    // A program that is already running does better without a witness than by being killed.
+                    _ = self.ensure_witness();
+                    timeout = PollTimeout::NONE;
+                    continue;
+                }
                 outcome => outcome?,
             };
             if sources[0].any() == Some(true) {

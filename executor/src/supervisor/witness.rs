@@ -53,10 +53,14 @@ impl Drop for Witness {
 
 /// Answers questions until the command ends.
 fn testify(mut socket: &UnixStream, other_end: RawFd) -> ! {
-    // SAFETY: this process never returns to the code that owns the descriptor or reads the arguments,
+    // SAFETY: this process never returns to the code that owns the descriptors or reads the arguments,
     // which are a list of writable strings that ends with a null pointer.
     unsafe {
         libc::close(other_end);
+        // Another thread may be waiting for the end of a pipe that happened to be open.
+        let own = socket.as_raw_fd() as usize;
+        sys::syscall(libc::SYS_close_range, [0, own.saturating_sub(1), 0, 0]);
+        sys::syscall(libc::SYS_close_range, [own + 1, u32::MAX as usize, 0, 0]);
         // A signal sent to the command by name must not come here too.
         _ = nix::sys::prctl::set_name(c"signal-witness");
         let mut argument = startup::inherited().argv as *const *mut c_char;

@@ -1,6 +1,7 @@
 //! The `farjit` command.
 
 mod arguments;
+mod heap;
 mod mapping;
 mod spelling;
 
@@ -36,6 +37,7 @@ fn run(arguments: &Run) -> Result<ExitCode> {
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
 
     let executor = LocalSupervisor::spawn(Launch { args: arguments.argv(), relay_signals: true, ..Launch::default() })?;
+    heap::prepare(inputs.iter().map(|input| input.bytes().len()).sum());
     let jit = Jit::new(executor, arguments.options());
     let finished = jit.run(&inputs, &arguments.dlopen, &arguments.entry_function, |error| report(error))?;
     if arguments.stats {
