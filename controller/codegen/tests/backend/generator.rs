@@ -74,6 +74,8 @@ pub struct Generator<'a> {
     may_throw: bool,
     memory: Value,
     slot: StackSlot,
+    /// The slot's address, which is live throughout.
+    slot_start: Value,
     /// The values that dominate the current block, and whether each has been used.
     available: Vec<(Value, bool)>,
     /// Blocks that the current one may leave for, with the types of their parameters.
@@ -86,8 +88,9 @@ impl<'a> Generator<'a> {
         let slot_bytes = SLOT_BYTES as u32 + if random.u8(..10) == 0 { 20_000 } else { 0 };
         let slot =
             code.clif.function.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, slot_bytes, 4));
-        let memory = parameters[0];
-        let mut this = Self { random, code, callees, may_throw, memory, slot, available: vec![], exits: vec![] };
+        let (memory, slot_start) = (parameters[0], code.at_end().ins().stack_addr(I64, slot, 0));
+        let mut this =
+            Self { random, code, callees, may_throw, memory, slot, slot_start, available: vec![], exits: vec![] };
         for offset in (0..SLOT_BYTES).step_by(16) {
             let (contents, address) = (this.constant(I64X2), this.code.at_end().ins().stack_addr(I64, slot, offset));
             this.code.at_end().ins().store(FLAGS, contents, address, 0);
@@ -147,9 +150,10 @@ impl<'a> Generator<'a> {
     /// An aligned address with at least 48 bytes after it.
     pub fn scratch_address(&mut self) -> Value {
         let offset = 8 * self.random.i32(1..4);
-        let base = match self.random.bool() {
-            true => self.memory,
-            false => self.code.at_end().ins().stack_addr(I64, self.slot, offset),
+        let base = match self.random.u8(..3) {
+            0 => self.memory,
+            1 => self.slot_start,
+            _ => self.code.at_end().ins().stack_addr(I64, self.slot, offset),
         };
         let offset = self.code.integer(I64, offset as u64);
         self.code.at_end().ins().iadd(base, offset)
@@ -349,7 +353,7 @@ impl<'a> Generator<'a> {
 
     fn rare_operation(&mut self) {
         let operand = self.value(I64);
-        let result = match self.random.u8(..3) {
+        let result = match self.random.u8(..4) {
             0 => {
                 let address = self.code.thread_local(THREAD_WORD);
                 self.code.at_end().ins().atomic_rmw(I64, FLAGS, AtomicRmwOp::Xchg, address, operand)
@@ -362,6 +366,13 @@ impl<'a> Generator<'a> {
                 let function = self.code.import(name, signature(&[I64], &[I64]));
                 let call = self.code.at_end().ins().call(function, &[operand]);
                 self.code.results(call)[0]
+            }
+            2 => {
+                // The frame holds the return address, whichever function's it is.
+                let frame = self.code.at_end().ins().get_frame_pointer(I64);
+                let saved = self.code.at_end().ins().load(I64, FLAGS, frame, 8);
+                let return_address = self.code.at_end().ins().get_return_address(I64);
+                self.code.at_end().ins().isub(saved, return_address)
             }
             _ => {
                 let alias = self.code.at_end().ins().ineg(operand);

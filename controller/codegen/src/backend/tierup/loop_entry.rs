@@ -76,25 +76,29 @@ fn load(mut cursor: FuncCursor, frame: Value, home: Home, ty: Type) -> Value {
 }
 
 /// Rewrites all that depends on which frame the code runs in, in terms of a new parameter, which it returns.
+/// Results keep their numbers, by which the baseline tier knows them.
 fn address_frame_explicitly(function: &mut Function, baseline: &Baseline) -> Value {
     let mut cursor = FuncCursor::new(function);
     let entry = cursor.func.layout.entry_block().expect("baseline code has an entry");
     let frame = cursor.func.dfg.append_block_param(entry, types::I64);
     while cursor.next_block().is_some() {
         while let Some(inst) = cursor.next_inst() {
-            if matches!(
-                cursor.func.dfg.insts[inst].opcode(),
-                Opcode::StackAddr | Opcode::GetFramePointer | Opcode::GetReturnAddress
-            ) {
-                let result = cursor.func.dfg.first_result(inst);
-                let value = load(FuncCursor::new(cursor.func).at_inst(inst), frame, baseline.home(result), types::I64);
-                cursor.func.dfg.clear_results(inst);
-                cursor.func.dfg.change_to_alias(result, value);
-                cursor.remove_inst_and_step_back();
+            let opcode = cursor.func.dfg.insts[inst].opcode();
+            if !matches!(opcode, Opcode::StackAddr | Opcode::GetFramePointer | Opcode::GetReturnAddress) {
+                continue;
             }
+            match baseline.home(cursor.func.dfg.first_result(inst)) {
+                Home::FrameAddress(offset) => {
+                    let offset = cursor.ins().iconst(types::I64, i64::from(offset));
+                    cursor.func.replace(inst).iadd(frame, offset)
+                }
+                Home::Slot(offset) => {
+                    cursor.func.replace(inst).load(types::I64, MemFlagsData::trusted(), frame, offset)
+                }
+                other => unreachable!("{opcode} never gives {other:?}"),
+            };
         }
     }
-    function.dfg.resolve_all_aliases();
     frame
 }
 
