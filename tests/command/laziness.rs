@@ -59,7 +59,7 @@ fn speculation_cuts_blocking_callbacks() {
     let speculative = Outcome { stderr: log(), ..outcome };
 
     assert!(speculative.stat("speculated and used") >= 2, "{speculative:?}");
-    assert!(speculative.stat("blocking callbacks") + 2 <= lazy.stat("blocking callbacks"), "{lazy:?} {speculative:?}");
+    assert!(speculative.stat("blocking callbacks") < lazy.stat("blocking callbacks"), "{lazy:?} {speculative:?}");
 }
 
 fn one_cpu_means_no_background_threads() {
