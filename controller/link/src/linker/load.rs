@@ -26,7 +26,8 @@ struct Member {
     align: u64,
 }
 
-enum Part {
+#[derive(Clone, Copy)]
+pub(super) enum Part {
     Section(u32),
     Variable(u32, Variable),
 }

@@ -5,6 +5,7 @@ use farjit_protocol::{Handshake, Region, RemoteAddr};
 
 use crate::{Error, Result};
 
+#[derive(Clone)]
 pub(super) struct Arena {
     pub region: Region,
     used: u64,

@@ -4,15 +4,27 @@
 use farjit_protocol::{Region, RemoteAddr, Reply, Request, ThreadLocal, TlsReserve};
 use object::elf::STT_TLS;
 
+use super::load::Part;
 use super::memory::Arena;
 use super::values::Value;
 use super::{Host, Linker};
+use crate::elf::InputSection;
 use crate::program::unit::{Body, Variable};
 use crate::{Error, Program, Result, SectionKind, SymbolRef, UnitId, elf};
 
-/// A bound on one load's thread-locals, whose first values are built in memory.
+/// A bound on one load's thread-locals.
 const LIBRARY_BYTES: u64 = 1 << 30;
+/// A bound on those that have first values, which are built in memory, padding and all.
+const IMAGE_BYTES: u64 = 1 << 27;
 const LIBRARY_ALIGN: u64 = 1 << 21;
+
+struct Piece {
+    unit: UnitId,
+    part: Part,
+    size: u64,
+    align: u64,
+    zeroed: bool,
+}
 
 pub(super) struct ThreadLocalSpace {
     /// Its addresses are offsets from the start of the reserve.
@@ -42,18 +54,25 @@ impl ThreadLocalSpace {
         self.reserve_block
     }
 
-    fn take(&mut self, size: u64, align: u64, program: &mut Program) -> Result<(u32, u64)> {
-        if align <= self.reserve_align
-            && let Ok(offset) = self.reserve.take(size, align)
-        {
-            return Ok((self.reserve_block, offset.0));
-        }
+    /// The offsets of pieces in the reserve, if all of them fit.
+    fn take_reserved(&mut self, pieces: &[Piece]) -> Option<Vec<u64>> {
+        let mut reserve = self.reserve.clone();
+        let take = |piece: &Piece| {
+            reserve.take(piece.size, piece.align).ok().filter(|_| piece.align <= self.reserve_align).map(|at| at.0)
+        };
+        let offsets = pieces.iter().map(take).collect::<Option<_>>()?;
+        self.reserve = reserve;
+        Some(offsets)
+    }
+
+    fn take_in_library(&mut self, piece: &Piece, program: &mut Program) -> Result<(u32, u64)> {
         let unknown = ThreadLocal { module: 0, module_offset: 0, thread_pointer_offset: None };
         let (block, library) = self.library.get_or_insert_with(|| (add_block(program, unknown), Default::default()));
-        let offset = library.size.next_multiple_of(align);
-        let end = offset.checked_add(size).filter(|&end| end <= LIBRARY_BYTES && align <= LIBRARY_ALIGN);
+        let offset = library.size.next_multiple_of(piece.align);
+        let limit = if piece.zeroed { LIBRARY_BYTES } else { IMAGE_BYTES };
+        let end = offset.checked_add(piece.size).filter(|&end| end <= limit && piece.align <= LIBRARY_ALIGN);
         library.size = end.ok_or(Error::Full("thread-locals"))?;
-        library.align = library.align.max(align);
+        library.align = library.align.max(piece.align);
         Ok((*block, offset))
     }
 
@@ -73,51 +92,74 @@ fn add_block(program: &mut Program, block: ThreadLocal) -> u32 {
 }
 
 impl Linker {
-    /// Objects come first, since their code may have been compiled for static thread-locals alone.
     pub(super) fn place_thread_locals(&mut self, units: &[UnitId]) -> Result<()> {
         self.thread_locals.image = (self.thread_locals.reserve.top().0, Vec::new());
-        for &unit in units {
-            self.place_thread_local_sections(unit)?;
-        }
-        for &unit in units {
-            for index in 0..self.program.unit(unit).symbols.len() as u32 {
-                let symbol = SymbolRef { unit, index };
-                if let Body::Variable(variable @ Variable { thread_local: true, .. }) = self.program.symbol(symbol).body
-                {
-                    let (block, offset) =
-                        self.thread_locals.take(variable.size.max(1), variable.align, &mut self.program)?;
-                    self.set_variable(symbol, variable, Value::ThreadLocal { block, offset });
-                }
+        let mut overflow = Vec::new();
+        for group in self.thread_local_groups(units) {
+            let Some(offsets) = self.thread_locals.take_reserved(&group) else {
+                overflow.extend(group);
+                continue;
+            };
+            for (piece, offset) in group.iter().zip(offsets) {
+                self.set_piece(piece, self.thread_locals.reserve_block, offset);
             }
         }
+        // Zeros at the end of the block take no room in its image.
+        overflow.sort_by_key(|piece| piece.zeroed);
+        for piece in overflow {
+            let (block, offset) = self.thread_locals.take_in_library(&piece, &mut self.program)?;
+            self.set_piece(&piece, block, offset);
+        }
+        units.iter().for_each(|&unit| self.place_thread_local_base(unit));
         Ok(())
     }
 
-    /// An object's thread-locals stay in one block, since its code may find them all from one base.
-    fn place_thread_local_sections(&mut self, unit: UnitId) -> Result<()> {
+    /// The pieces that must share a block, as an object's do, since its code may find them all from one base. Objects
+    /// come first, since their code may have been compiled for static thread-locals alone.
+    fn thread_local_groups(&self, units: &[UnitId]) -> Vec<Vec<Piece>> {
+        let sections = units.iter().map(|&unit| {
+            let sections = self.program.unit(unit).kept_sections();
+            let piece = |(index, section): (u32, &InputSection)| {
+                let (size, align, zeroed) = (section.size, section.align, section.is_zeroed());
+                Piece { unit, part: Part::Section(index), size, align, zeroed }
+            };
+            sections.filter(|(_, section)| section.kind == SectionKind::ThreadLocal).map(piece).collect()
+        });
+        let variables = units.iter().flat_map(|&unit| {
+            (0..).zip(&self.program.unit(unit).symbols).filter_map(move |(index, symbol)| match symbol.body {
+                Body::Variable(variable @ Variable { thread_local: true, size, align, zeroed, .. }) => {
+                    Some(vec![Piece { unit, part: Part::Variable(index, variable), size: size.max(1), align, zeroed }])
+                }
+                _ => None,
+            })
+        });
+        sections.chain(variables).collect()
+    }
+
+    fn set_piece(&mut self, &Piece { unit, part, .. }: &Piece, block: u32, offset: u64) {
+        let value = Value::ThreadLocal { block, offset };
+        match part {
+            Part::Section(index) => self.placements[unit.0 as usize].sections[index as usize] = Some(value),
+            Part::Variable(index, variable) => self.set_variable(SymbolRef { unit, index }, variable, value),
+        }
+    }
+
+    fn place_thread_local_base(&mut self, unit: UnitId) {
         if !self.program.unit(unit).object.as_ref().is_some_and(|object| object.uses_thread_locals) {
-            return Ok(());
+            return;
         }
-        let mut space = Arena::new(Region { start: RemoteAddr(0), size: LIBRARY_BYTES }, "thread-locals");
-        let (mut offsets, mut align) = (Vec::new(), 1);
-        for (index, section) in self.program.unit(unit).kept_sections() {
-            if section.kind == SectionKind::ThreadLocal {
-                offsets.push((index, space.take(section.size, section.align)?.0));
-                align = align.max(section.align);
-            }
-        }
-        let (block, start) = self.thread_locals.take(space.top().0, align, &mut self.program)?;
-        let base = self.block_base(block);
-        let placements = &mut self.placements[unit.0 as usize];
-        for (index, offset) in offsets {
-            placements.sections[index as usize] = Some(Value::ThreadLocal { block, offset: start + offset });
-        }
-        for (symbol, place) in self.program.unit(unit).symbols.iter().zip(&mut placements.symbols) {
+        let block = self.placements[unit.0 as usize].sections.iter().find_map(|place| match place {
+            Some(Value::ThreadLocal { block, .. }) => Some(*block),
+            _ => None,
+        });
+        let block = block.unwrap_or(self.thread_locals.reserve_block);
+        let base = Value::ThreadLocal { block, offset: self.block_base(block) };
+        for (symbol, place) in self.program.unit(unit).symbols.iter().zip(&mut self.placements[unit.0 as usize].symbols)
+        {
             if matches!(symbol.body, Body::ThreadLocalBase) {
-                *place = Some(Value::ThreadLocal { block, offset: base });
+                *place = Some(base);
             }
         }
-        Ok(())
     }
 
     /// The offset in a block from which the local-dynamic model counts: the thread pointer, if that is fixed.

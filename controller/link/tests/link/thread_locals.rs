@@ -75,3 +75,24 @@ fn an_objects_large_thread_locals_keep_their_calls() {
     assert_eq!(arguments.map(|at| [pretend.word(at).0, pretend.word(at.offset(8)).0]), [[7, 24], [7, 16], [7, 24]]);
     assert_eq!((pretend.follow(pretend.operand(general, 16)), pretend.int(offset.offset(3))), (FAR, 8));
 }
+
+#[test]
+fn zeroed_ones_take_no_room_in_the_library_whatever_follows_them() {
+    let mut pretend = Pretend::new();
+    pretend.object(".section .tbss,\"awT\",@nobits\n.zero 1000000000\n.section .tdata,\"awT\",@progbits\n.quad 1");
+    let [_, after] = pretend.module([
+        variable("zeros", Local, SymbolKind::ThreadLocal { zeroed: true }, 1 << 20),
+        variable("after", Local, INITIALIZED, 1000),
+    ]);
+    pretend.host.variables.insert(after, data(b"first value"));
+    pretend.load();
+    let is_small = |request: &Request| matches!(request, Request::LoadImage(image) if image.len() < 2000);
+    assert!(pretend.host.requests.iter().any(is_small));
+}
+
+#[test]
+fn a_huge_image_is_refused() {
+    let mut pretend = Pretend::new();
+    pretend.module([variable("huge", Local, INITIALIZED, 1 << 29), variable("after", Local, INITIALIZED, 1000)]);
+    assert!(matches!(pretend.try_load(), Err(Error::Full("thread-locals"))));
+}
