@@ -20,7 +20,9 @@ fn link(bytes: &[u8]) -> Result<()> {
     program.bind_imports(&host.ask(program.look_ups())?)?;
     let (mut linker, mut writes) = (Linker::new(program, &handshake()), Writes::default());
     linker.load(&mut host, &mut writes)?;
-    linker.export_library(&mut host, &mut writes).map(drop)
+    let exports = linker.exports(&mut host, &mut writes)?;
+    linker.export_library(&exports);
+    Ok(())
 }
 
 fuzz_target!(|bytes: &[u8]| link(bytes).unwrap_or_else(farjit_fuzz::show));
