@@ -34,6 +34,9 @@ pub enum Name {
     Thunk(u32),
 }
 
+/// CLIF has no prefetch, so it is an `sload8.i16` with this trap code and no uses. It must never really load.
+pub(crate) const PREFETCH: ir::TrapCode = ir::TrapCode::unwrap_user(2);
+
 const THUNK_NAMESPACE: u32 = u32::MAX;
 
 impl From<Name> for UserExternalName {

@@ -153,14 +153,17 @@ impl Engine {
         match goal {
             Goal::Function => {
                 let code = Code::from(artifact);
-                self.link(state, |linker, host, writes| install(linker, host, writes, symbol, &code, false))?;
+                let linked =
+                    self.link(state, |linker, host, writes| install(linker, host, writes, symbol, &code, false))?;
+                tracing::debug!(function = %function.name(), at = ?linked.entry(), ?goal, "installed");
                 self.stats.add(Count::Optimised, 1);
                 self.keep(state, symbol, code);
             }
             Goal::Loop(number) => {
-                self.link(state, |linker, host, writes| {
+                let at = self.link(state, |linker, host, writes| {
                     install_loop_entry(linker, host, writes, symbol, &hot.linked, (number, &artifact))
                 })?;
+                tracing::debug!(function = %function.name(), ?at, ?goal, "installed");
                 self.stats.add(Count::LoopEntries, 1);
                 self.keep_loop_entry(state, symbol, number, artifact);
             }
@@ -197,8 +200,8 @@ fn install_loop_entry(
     function: SymbolRef,
     baseline: &Linked,
     (number, entry): (u32, &Artifact),
-) -> farjit_link::Result<()> {
+) -> farjit_link::Result<RemoteAddr> {
     let address = linker.link_extra(function, entry, host, writes)?.entry();
     writes.store_u64(baseline.sections[LOOP_ENTRIES_SECTION as usize].offset(8 * u64::from(number)), address.0);
-    Ok(())
+    Ok(address)
 }

@@ -12,17 +12,18 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::isa::unwind::UnwindInst;
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
-use cranelift_codegen::{CompiledCode, Context, FinalizedMachExceptionHandler, FinalizedRelocTarget};
+use cranelift_codegen::{CodegenError, CompiledCode, Context, FinalizedMachExceptionHandler, FinalizedRelocTarget};
 use farjit_link::{Artifact, RelocationKind};
 use farjit_protocol::CpuFeatures;
 use rustc_hash::FxHashSet;
 
 use super::lsda::LandingSite;
 use super::output::{Output, resolve};
+use super::shape::shape;
 use super::unwind::SavedRegister;
 use super::{Error, policy};
-use crate::Clif;
 use crate::x86::{DIV_EDX, UD2};
+use crate::{Clif, PREFETCH};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Effort {
@@ -56,20 +57,27 @@ impl Cranelift {
         }
     }
 
+    fn isa(&mut self, effort: Effort) -> OwnedTargetIsa {
+        self.isas[effort as usize].get_or_insert_with(|| create_isa(self.features, effort)).clone()
+    }
+
     fn attempt(&mut self, clif: &Clif, effort: Effort) -> Result<Artifact, Error> {
-        let isa = &**self.isas[effort as usize].get_or_insert_with(|| create_isa(self.features, effort));
+        let optimiser = (effort == Effort::Optimised).then(|| self.isa(effort));
+        let back_end = self.isa(if effort == Effort::SinglePass { effort } else { Effort::Unoptimised });
         // A context that has failed is in no known state, so it is only put back after success.
         let mut context = self.context.take().unwrap_or_else(|| Box::new(Context::new()));
         context.clear();
         context.func.clone_from(&clif.function);
         let static_thread_locals = expand_static_thread_locals(&mut context.func);
 
-        let compile = || match context.compile(isa, &mut ControlPlane::default()) {
-            Ok(code) => package(clif, code, &static_thread_locals, &mut self.output),
-            Err(error) => Err(Error::Cranelift(match error.inner {
-                cranelift_codegen::CodegenError::Verifier(errors) => errors.to_string(),
-                other => other.to_string(),
-            })),
+        let compile = || {
+            let control = &mut ControlPlane::default();
+            if let Some(optimiser) = optimiser {
+                context.optimize(&*optimiser, control)?;
+                shape(&mut context, self.features);
+            }
+            let code = context.compile(&*back_end, control).map_err(|error| error.inner)?;
+            package(clif, code, &static_thread_locals, &mut self.output)
         };
         let artifact = catch_unwind(AssertUnwindSafe(compile)).unwrap_or_else(|panic| {
             let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
@@ -77,6 +85,15 @@ impl Cranelift {
         })?;
         self.context = Some(context);
         Ok(artifact)
+    }
+}
+
+impl From<CodegenError> for Error {
+    fn from(error: CodegenError) -> Self {
+        Self::Cranelift(match error {
+            CodegenError::Verifier(errors) => errors.to_string(),
+            other => other.to_string(),
+        })
     }
 }
 
@@ -169,6 +186,14 @@ fn load_thread_pointer(code: &mut [u8], field: usize) -> Option<()> {
     Some(())
 }
 
+/// Rewrites `movsx reg, byte [address]` into `prefetcht0 [address]`, which is as long.
+fn turn_load_into_prefetch(code: &mut [u8]) -> Option<()> {
+    let start = usize::from(code[0] & 0xf0 == 0x40);
+    let [0x0f, opcode @ 0xbe, operands, ..] = &mut code[start..] else { return None };
+    (*opcode, *operands) = (0x18, *operands & 0xc7 | 0x08);
+    Some(())
+}
+
 fn package(
     clif: &Clif,
     compiled: &CompiledCode,
@@ -202,6 +227,11 @@ fn package(
         if let Some(instruction) = code[trap.offset as usize..].first_chunk_mut().filter(|bytes| **bytes == UD2) {
             *instruction = DIV_EDX;
         }
+    }
+
+    for trap in buffer.traps().iter().filter(|trap| trap.code == PREFETCH) {
+        turn_load_into_prefetch(&mut code[trap.offset as usize..])
+            .ok_or(Error::Cranelift("a prefetch has an unknown form".into()))?;
     }
 
     for site in buffer.call_sites() {

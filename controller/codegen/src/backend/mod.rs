@@ -7,6 +7,7 @@ mod flow;
 mod lsda;
 mod output;
 mod policy;
+mod shape;
 mod tierup;
 mod unwind;
 

@@ -79,3 +79,6 @@ pub fn max_inlined_instructions(calls_per_instruction: f64, instructions: usize)
 pub fn max_frame_growth(calls: Option<u32>, own_bytes: u32) -> u32 {
     if calls.is_some_and(|calls| calls < TELLING_COUNT) { 4_096 } else { 64 + own_bytes / 2 }
 }
+
+/// A loop of fewer instructions than this is given registers of its own, for its constants too.
+pub const TIGHT_LOOP_INSTRUCTIONS: usize = 200;

@@ -7,8 +7,8 @@ use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::types::{F32, F64, I8X16, I32, I64};
 use cranelift_codegen::ir::{
-    Block, BlockArg, ConstantData, Endianness, Function, InstBuilder, InstructionData, MemFlagsData, Opcode, Type,
-    Value, ValueDef,
+    AbiParam, Block, BlockArg, ConstantData, Endianness, Function, InstBuilder, InstructionData, MemFlags,
+    MemFlagsData, Opcode, Type, Value, ValueDef,
 };
 
 /// For accesses that may be merged, moved or dropped like those of optimised C.
@@ -17,6 +17,12 @@ pub const PLAIN: MemFlagsData = MemFlagsData::new().with_notrap();
 pub struct Builder {
     function: RefCell<Function>,
     block: Cell<Block>,
+    /// Holds the parameters and the small constants, which the back ends make again wherever they are used.
+    entry: Block,
+    body: Block,
+    /// Some of those constants, by a hash.
+    constants: [Cell<Option<(Type, u64, Value)>>; 64],
+    plain: MemFlags,
 }
 
 macro_rules! forward {
@@ -33,12 +39,17 @@ impl Builder {
     /// Starts a function, in its entry block.
     pub fn new() -> Self {
         let mut function = Function::new();
-        let entry = function.dfg.make_block();
+        let [entry, body] = [(); 2].map(|()| function.dfg.make_block());
         function.layout.append_block(entry);
-        Self { function: RefCell::new(function), block: Cell::new(entry) }
+        function.layout.append_block(body);
+        let plain = function.dfg.mem_flags.insert_unchecked(PLAIN);
+        let constants = [const { Cell::new(None) }; 64];
+        Self { function: RefCell::new(function), block: Cell::new(body), entry, body, constants, plain }
     }
 
     pub fn finish(self) -> Function {
+        self.block.set(self.entry);
+        self.jump(self.body, &[]);
         self.function.into_inner()
     }
 
@@ -68,6 +79,11 @@ impl Builder {
 
     pub fn param(&self, block: Block, ty: Type) -> Value {
         self.function_mut().dfg.append_block_param(block, ty)
+    }
+
+    pub fn function_param(&self, param: AbiParam) -> Value {
+        self.function_mut().signature.params.push(param);
+        self.param(self.entry, param.value_type)
     }
 
     /// Lays `block` out next, and goes on in it.
@@ -124,10 +140,39 @@ impl Builder {
     /// An integer or float with the given low bits.
     #[inline]
     pub fn constant(&self, ty: Type, bits: u64) -> Value {
+        let bits = bits & low_bits(ty.bits());
+        let hash = (bits ^ u64::from(ty.bits()) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58;
+        match self.constants[hash as usize].get() {
+            Some((same_type, same_bits, value)) if (same_type, same_bits) == (ty, bits) => value,
+            _ => self.new_constant(ty, bits, hash as usize),
+        }
+    }
+
+    fn new_constant(&self, ty: Type, bits: u64, hash: usize) -> Value {
+        if ty.is_int() && i32::try_from(sign_extend(bits, ty.bits())).is_ok() {
+            let value = FuncCursor::new(&mut self.function_mut()).at_bottom(self.entry).ins().iconst(ty, bits as i64);
+            self.constants[hash].set(Some((ty, bits, value)));
+            return value;
+        }
         self.with(|cursor| match ty {
             F32 => cursor.ins().f32const(Ieee32::with_bits(bits as u32)),
             F64 => cursor.ins().f64const(Ieee64::with_bits(bits)),
-            _ => cursor.ins().iconst(ty, (bits & low_bits(ty.bits())) as i64),
+            _ => cursor.ins().iconst(ty, bits as i64),
+        })
+    }
+
+    /// Spares the common flags a look-up.
+    #[inline]
+    fn memory_flags(&self, cursor: &mut FuncCursor<'_>, flags: MemFlagsData) -> MemFlags {
+        if flags == PLAIN { self.plain } else { cursor.func.dfg.mem_flags.insert_unchecked(flags) }
+    }
+
+    #[inline]
+    pub fn load(&self, ty: Type, flags: MemFlagsData, address: Value, offset: i32) -> Value {
+        self.with(|cursor| {
+            let flags = self.memory_flags(cursor, flags);
+            let (inst, dfg) = cursor.ins().Load(Opcode::Load, ty, flags, offset.into(), address);
+            dfg.first_result(inst)
         })
     }
 
@@ -232,7 +277,10 @@ impl Builder {
 
     #[inline]
     pub fn store(&self, flags: MemFlagsData, x: Value, address: Value, offset: i32) {
-        self.with(|cursor| cursor.ins().store(flags, x, address, offset));
+        self.with(|cursor| {
+            let (flags, ty) = (self.memory_flags(cursor, flags), cursor.func.dfg.value_type(x));
+            cursor.ins().Store(Opcode::Store, ty, flags, offset.into(), x, address);
+        });
     }
 
     pub fn frame_pointer(&self) -> Value {
@@ -247,7 +295,6 @@ impl Builder {
         [fcvt_from_sint fcvt_from_uint fcvt_to_sint_sat x86_cvtt2dq] (ty: Type, x: Value);
         [icmp] (condition: IntCC, x: Value, y: Value);
         [fcmp] (condition: FloatCC, x: Value, y: Value);
-        [load] (ty: Type, flags: MemFlagsData, address: Value, offset: i32);
         [extractlane] (x: Value, lane: u8);
         [insertlane] (x: Value, y: Value, lane: u8);
     }

@@ -28,8 +28,8 @@ use self::registers::Registers;
 use super::flow::Flow;
 use super::output::Output;
 use super::{Tiering, policy};
-use crate::Clif;
 use crate::x86::*;
+use crate::{Clif, PREFETCH};
 
 /// The function has something that only Cranelift compiles.
 #[derive(Debug)]
@@ -179,6 +179,11 @@ impl<'a> Emitter<'a> {
         use InstructionData as Data;
         let result = step.result;
         match step.data {
+            Data::Load { opcode: Opcode::Sload8, arg, flags, .. }
+                if self.dfg.mem_flags[flags].trap_code() == Some(PREFETCH) =>
+            {
+                self.release(arg);
+            }
             Data::Load { opcode, arg, offset, .. } => {
                 self.load(opcode, result, arg, offset.into())?;
                 self.release(arg);

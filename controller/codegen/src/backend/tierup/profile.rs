@@ -4,13 +4,13 @@ use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
-use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use cranelift_codegen::ir::{Block, Function, InstBuilder, InstructionData, Value};
+use cranelift_codegen::ir::{Block, Function, InstructionData};
 use cranelift_codegen::loop_analysis::{Loop, LoopAnalysis};
 
 use super::Counters;
 use crate::backend::flow::{ENTRY_COUNTER, Flow};
 use crate::backend::policy;
+use crate::backend::shape::{loops_around, negate};
 
 /// A function's natural loops.
 pub struct Loops(LoopAnalysis);
@@ -25,7 +25,7 @@ impl Loops {
 
     /// Those that hold a block, innermost first.
     pub fn around(&self, block: Block) -> impl Iterator<Item = Loop> {
-        std::iter::successors(self.0.innermost_loop(block), |&inner| self.0.loop_parent(inner))
+        loops_around(&self.0, block)
     }
 
     pub fn header(&self, natural: Loop) -> Block {
@@ -82,23 +82,6 @@ impl Profile {
                 let arg = negate(&mut cursor, arg);
                 cursor.func.dfg.insts[inst] = InstructionData::Brif { opcode, arg, blocks: [second, first] };
             }
-        }
-    }
-}
-
-fn negate(cursor: &mut FuncCursor, condition: Value) -> Value {
-    let dfg = &cursor.func.dfg;
-    match dfg.value_def(condition).inst().map(|inst| dfg.insts[inst]) {
-        Some(InstructionData::IntCompare { cond, args: [left, right], .. }) => {
-            cursor.ins().icmp(cond.complement(), left, right)
-        }
-        Some(InstructionData::FloatCompare { cond, args: [left, right], .. }) => {
-            cursor.ins().fcmp(cond.complement(), left, right)
-        }
-        _ => {
-            let ty = dfg.value_type(condition);
-            let zero = cursor.ins().iconst(ty, 0);
-            cursor.ins().icmp(IntCC::Equal, condition, zero)
         }
     }
 }

@@ -237,6 +237,14 @@ impl Classifier<'_> {
 
     fn result(&mut self) -> Result<()> {
         let Prototype { result, result_flags, .. } = self.abi.prototype;
+        if result == Type::VOID {
+            return Ok(());
+        }
+        if let Some(part) = repr::machine_type(result) {
+            let place = if part.is_int() { Place::Gpr(RAX) } else { Place::Vector(0) };
+            self.abi.results.push(Piece { part, place, extend: extension(self.types, result, result_flags) });
+            return Ok(());
+        }
         let (mut gprs, mut xmms, mut x87) = (self.convention.result_gprs.iter(), 0, 0);
         let (like_c, mut fits) = (self.abi.like_c, true);
         for leaf in self.leaves(result)? {

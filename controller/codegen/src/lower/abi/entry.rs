@@ -50,13 +50,8 @@ impl Emitter<'_> {
         entry
     }
 
-    fn parameter(&self, param: AbiParam) -> Value {
-        self.b.function_mut().signature.params.push(param);
-        self.b.param(self.b.current_block(), param.value_type)
-    }
-
     fn enter_by_bridge(&self, entry: &mut Entry) {
-        let [file, stack] = [(); 2].map(|()| Address::at(self.parameter(AbiParam::new(I64))));
+        let [file, stack] = [(); 2].map(|()| Address::at(self.b.function_param(AbiParam::new(I64))));
         let bridge = *entry.bridge.insert(Bridge { file, stack });
         entry.parts.extend(entry.abi.args.iter().map(|piece| match piece.place {
             Place::Copy { .. } => self.address_value(bridge.locate(piece.place)),
@@ -69,7 +64,7 @@ impl Emitter<'_> {
 
     fn enter_plainly(&self, entry: &mut Entry) {
         let (b, abi) = (&self.b, &entry.abi);
-        let plain = |ty| self.parameter(AbiParam::new(ty));
+        let plain = |ty| self.b.function_param(AbiParam::new(ty));
         let in_register = |place| matches!(place, Place::Gpr(_) | Place::Vector(_));
         let registers: SmallVec<[_; 8]> =
             abi.args.iter().map(|piece| in_register(piece.place).then(|| plain(piece.wire()))).collect();
@@ -87,7 +82,7 @@ impl Emitter<'_> {
             let (size, part) = match piece.place {
                 Place::Copy { size, .. } => {
                     let size = size.max(8).next_multiple_of(8);
-                    (size, self.parameter(AbiParam::special(I64, ArgumentPurpose::StructArgument(size))))
+                    (size, self.b.function_param(AbiParam::special(I64, ArgumentPurpose::StructArgument(size))))
                 }
                 _ if piece.part.is_vector() => {
                     let low = b.scalar_to_vector(I64X2, plain(I64));

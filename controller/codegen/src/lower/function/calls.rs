@@ -72,6 +72,9 @@ impl Lowering<'_> {
     /// Lowers the call that starts `insts`, and says how many of them that took care of.
     pub(super) fn call_instruction(&mut self, block: Block, call: CallId, insts: &[Inst]) -> Result<usize> {
         let (call, result) = (&self.body.calls[call.index()], insts[0].result);
+        if result == Value::NONE && self.is_lifetime_marker(&insts[0]) {
+            return Ok(1);
+        }
         if let Some(value) = self.builtin_call(call, result)? {
             self.define_result(result, value);
             return Ok(1);
@@ -142,8 +145,7 @@ impl Lowering<'_> {
     }
 
     fn make_call(&mut self, call: &Call, abi: &Abi, callee: Callee, args: &Arguments, exit: Exit<'_>) -> Result<Val> {
-        match self.snapshots.pop_if(|_| self.module.returns_twice(self.body, call))
-        {
+        match self.snapshots.pop_if(|_| self.module.returns_twice(self.body, call)) {
             Some(snapshot) => self.e.call_returning_twice(abi, callee, args, snapshot),
             None => Ok(self.e.call(abi, callee, args, exit)),
         }

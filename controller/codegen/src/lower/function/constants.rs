@@ -70,7 +70,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn global_address(&self, global: GlobalId) -> ir::Value {
+    pub(super) fn global_address(&self, global: GlobalId) -> ir::Value {
         let symbol = self.unit.symbol(global);
         match self.module[global].thread_local {
             true => self.e.thread_local_address(symbol, self.environment.has_thread_offset(symbol)),

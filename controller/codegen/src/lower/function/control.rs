@@ -127,8 +127,10 @@ impl<'a> Lowering<'a> {
             for at in self.edges.along(from, to) {
                 // A phi has an arm for each of several edges from one block.
                 let Arrival { phi, value, .. } = self.edges.arrivals[at];
-                if std::mem::replace(&mut last, phi) != phi {
-                    args.extend(self.val(value)?.parts.into_iter().map(BlockArg::Value));
+                match repr::machine_type(self.values[phi].ty) {
+                    _ if std::mem::replace(&mut last, phi) == phi => {}
+                    Some(_) => args.push(self.scalar(value)?.into()),
+                    None => args.extend(self.val(value)?.parts.into_iter().map(BlockArg::Value)),
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! The dispatch on instructions, and those that need only a few lines.
 
 use cranelift_codegen::ir;
-use farjit_ir::{Access, BinaryOp, Block, Inst, Op, Result, Type, Value, ValueKind};
+use farjit_ir::{Access, BinaryOp, Block, CastOp, Inst, Op, Result, Type, Value, ValueKind};
 
 use super::Lowering;
 use super::operands::Slot;
@@ -29,6 +29,15 @@ impl Lowering<'_> {
             }
             (Op::ICmp { predicate, lhs, rhs }, Some(_)) if let Repr::Int(bits) = e.repr(self.values[lhs].ty) => {
                 Slot::One(e.int_compare(predicate, bits, self.scalar(lhs)?, self.scalar(rhs)?))
+            }
+            (
+                Op::Cast {
+                    op: op @ (CastOp::Trunc | CastOp::ZExt | CastOp::SExt | CastOp::PtrToInt | CastOp::IntToPtr),
+                    value,
+                },
+                Some(_),
+            ) if let (Repr::Int(from), Repr::Int(to)) = (e.repr(self.values[value].ty), e.repr(ty)) => {
+                Slot::One(e.int_resize(from, to, self.scalar(value)?, op == CastOp::SExt))
             }
             (Op::Alloca { ty: element, count, align }, _) => match self.stack.offset(result) {
                 Some(offset) => Slot::Frame(offset as u32),

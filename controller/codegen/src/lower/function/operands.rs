@@ -43,6 +43,8 @@ impl Lowering<'_> {
             Slot::Frame(offset) => self.e.frame_value(offset.into()),
             _ => match (self.values[value].kind, machine_type(self.values[value].ty)) {
                 (ValueKind::Bits(bits), Some(ty)) => self.e.b.constant(ty, bits),
+                (ValueKind::Zero | ValueKind::Undefined, Some(ty)) => self.e.b.constant(ty, 0),
+                (ValueKind::Global(global), Some(_)) => self.global_address(global),
                 _ => self.constant(value)?.one(),
             },
         })
@@ -115,7 +117,10 @@ impl Lowering<'_> {
                 );
                 continue;
             }
-            let index = e.resize(&self.val(index)?, Type::I64, true).one();
+            let index = match values[index].ty {
+                Type::I64 => self.scalar(index)?,
+                _ => e.resize(&self.val(index)?, Type::I64, true).one(),
+            };
             let scaled = match size.is_power_of_two() {
                 true => e.b.shift(ir::Opcode::Ishl, index, size.ilog2()),
                 false => e.b.imul(index, e.b.like(index, size)),

@@ -4,6 +4,7 @@ use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{self, InstBuilder, Opcode};
 use farjit_ir::{Result, Type, Value, ValueKind};
 
+use crate::PREFETCH;
 use crate::lower::function::Lowering;
 use crate::lower::ops::Address;
 use crate::lower::repr::Val;
@@ -58,6 +59,11 @@ impl Lowering<'_> {
             ("load.relative", &[table, offset]) if pointers == 1 && is_int(offset) => {
                 let (table, offset) = (self.scalar(table)?, e.resize(&self.val(offset)?, Type::I64, true).one());
                 pointer(e.b.iadd(table, e.b.resize(I64, e.load_part(I32, Address::at(e.b.iadd(table, offset))), true)))
+            }
+            ("prefetch", &[address, ..]) if pointers == 1 => {
+                let (address, flags) = (self.scalar(address)?, ir::MemFlagsData::new().with_trap_code(Some(PREFETCH)));
+                e.b.with(|cursor| cursor.ins().sload8(ir::types::I16, flags, address, 0));
+                void()
             }
             ("va_start", &[list]) if pointers == 1 => {
                 let list = self.address(list)?;

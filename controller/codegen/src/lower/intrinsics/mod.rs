@@ -58,7 +58,6 @@ fn is_hint(name: &str) -> bool {
             | "codeview.annotation"
             | "fake.use"
             | "pseudoprobe"
-            | "prefetch"
             | "va_end"
             | "clear_cache"
             | "eh.unwind.init"

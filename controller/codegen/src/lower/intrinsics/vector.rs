@@ -17,6 +17,11 @@ impl Lowering<'_> {
         if let Some(operation) = name.strip_prefix("masked.") {
             return self.masked(operation, args);
         }
+        if let ("cttz.elts", [x, _]) = (name, args) {
+            let lanes = e.types.lanes(x.ty).filter(|_| self.is_integer(x.ty) && e.types.int_bits(ty).is_some())?;
+            let set = e.bitcast(&e.icmp_with(IntPredicate::Ne, x, 0), e.int_type(lanes));
+            return Some(e.resize(&e.count_zeros(&set, false), ty, false));
+        }
         let lanes = e.types.lanes(ty)?;
         let steps = |ty: Type| e.join_lanes(ty, (0..lanes).map(|at| e.int(e.types.scalar(ty), at.into())));
         let start = |index: &Val, whole: Type, piece: u32| {

@@ -53,7 +53,7 @@ impl Emitter<'_> {
         self.keep_scratch();
         if moving {
             let spill_size = self.call_helper("farjit.frame.size", &[], &[I64])[0];
-            let size = b.constant(I64, 0);
+            let size = b.with(|cursor| cursor.ins().iconst(I64, 0));
             // The unwinder finds saved registers in the first spill area, so the gap is made wide enough to spare it.
             let base = self.grow_stack_by(b.iadd(size, spill_size), align, spill_size);
             let size = b.function().dfg.value_def(size).unwrap_inst();

@@ -145,6 +145,14 @@ impl Emitter<'_> {
             self.or(&infinity, &self.int(ty, 1)),
             self.or(&infinity, &self.single_bit(ty, fraction - 1)),
         ];
+        // x87 takes an encoding with the wrong leading bit for a signalling NaN.
+        let magnitude = match scalar {
+            Type::X86_FP80 => {
+                let is_invalid = self.and(&self.is_nan(x), &self.icmp(IntPredicate::Ult, &magnitude, &starts[4]));
+                self.select(&is_invalid, &starts[4], &magnitude)
+            }
+            _ => magnitude,
+        };
         let within = |bits: [u32; 6]| {
             let wanted = bits.map(|bit| classes >> bit & 1 == 1);
             let changes = (1..6).filter(|&at| wanted[at] != wanted[at - 1]);

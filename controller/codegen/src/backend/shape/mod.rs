@@ -1,0 +1,86 @@
+//! Reshapes CLIF between Cranelift's optimiser and its back end, so that the back end makes better code of it.
+//!
+//! The optimiser would undo all of this, so it must not run again afterwards.
+
+mod conditions;
+mod isolate;
+mod patterns;
+mod sink;
+
+use cranelift_codegen::Context;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::loop_analysis::{Loop, LoopAnalysis};
+use farjit_protocol::CpuFeatures;
+use smallvec::SmallVec;
+
+pub use self::conditions::negate;
+use super::policy;
+
+pub fn shape(context: &mut Context, features: CpuFeatures) {
+    patterns::rewrite(&mut context.func);
+    conditions::split_branches(&mut context.func);
+    let mut tight = analyse(context);
+    sink::constants(&mut context.func, &tight);
+    // The copies are `rorx`, the only one that Cranelift neither sees through nor ties to its operand's register.
+    if features.contains(CpuFeatures::BMI2) {
+        if isolate::give_loops_doors(&mut context.func, &context.cfg, &tight) {
+            tight = analyse(context);
+        }
+        isolate::loops(&mut context.func, &context.cfg, &context.domtree, &tight);
+        isolate::calls(&mut context.func);
+    }
+}
+
+/// For each block, the header of the outermost *tight* loop around it: one that is small and makes no hot call.
+type TightLoops = SecondaryMap<Block, Option<Block>>;
+
+fn analyse(context: &mut Context) -> TightLoops {
+    context.flowgraph();
+    context.compute_loop_analysis();
+    let (function, loops) = (&context.func, &context.loop_analysis);
+    let mut sizes = SecondaryMap::<Loop, usize>::new();
+    let cost = |inst| if function.dfg.insts[inst].opcode().is_call() { policy::TIGHT_LOOP_INSTRUCTIONS } else { 1 };
+    for block in function.layout.blocks().filter(|&block| !function.layout.is_cold(block)) {
+        let size: usize = function.layout.block_insts(block).map(cost).sum();
+        loops_around(loops, block).for_each(|around| sizes[around] += size);
+    }
+    let mut tight = TightLoops::new();
+    for block in function.layout.blocks() {
+        let is_tight = |&around: &Loop| (1..policy::TIGHT_LOOP_INSTRUCTIONS).contains(&sizes[around]);
+        tight[block] = loops_around(loops, block).filter(is_tight).last().map(|around| loops.loop_header(around));
+    }
+    tight
+}
+
+/// Innermost first.
+pub fn loops_around(loops: &LoopAnalysis, block: Block) -> impl Iterator<Item = Loop> {
+    std::iter::successors(loops.innermost_loop(block), |&inner| loops.loop_parent(inner))
+}
+
+fn definition(dfg: &DataFlowGraph, value: Value) -> Option<InstructionData> {
+    dfg.value_def(value).inst().map(|inst| dfg.insts[inst])
+}
+
+fn constant(dfg: &DataFlowGraph, value: Value) -> Option<i64> {
+    if let InstructionData::UnaryImm { opcode: Opcode::Iconst, imm } = definition(dfg, value)? {
+        Some(imm.bits())
+    } else {
+        None
+    }
+}
+
+/// Every instruction with its block, as they stand now.
+fn instructions(function: &Function) -> Vec<(Block, Inst)> {
+    let layout = &function.layout;
+    layout.blocks().flat_map(|block| layout.block_insts(block).map(move |inst| (block, inst))).collect()
+}
+
+/// Replaces each value that `inst` uses, those that it passes to blocks included.
+fn map_operands(function: &mut Function, inst: Inst, mut replace: impl FnMut(&mut Function, Value) -> Value) {
+    let operands: SmallVec<[Value; 8]> = function.dfg.inst_values(inst).collect();
+    let replaced: SmallVec<[Value; 8]> = operands.iter().map(|&operand| replace(function, operand)).collect();
+    if replaced != operands {
+        function.dfg.overwrite_inst_values(inst, replaced.into_iter());
+    }
+}
