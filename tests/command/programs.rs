@@ -35,15 +35,17 @@ fn matches_native_build(source: &Path) {
     assert!(faults.is_empty(), "native: {native:?}\n{}", faults.join("\n"));
 }
 
-/// Whether a core was dumped is left out: the executor dumps it, and not the command.
-fn visible(outcome: &Outcome) -> (Option<i32>, Option<i32>, &str) {
-    (outcome.status.code(), outcome.status.signal(), &outcome.stdout)
+/// Whether a core was dumped is left out: the executor dumps it, and not the command. Panics are counted, since
+/// one in the background optimiser shows in no other way.
+fn visible(outcome: &Outcome) -> (Option<i32>, Option<i32>, &str, usize) {
+    (outcome.status.code(), outcome.status.signal(), &outcome.stdout, outcome.stderr.matches("panicked at").count())
 }
 
 /// The optimiser runs once, and the other optimised forms are made from its result.
 fn build_with_clang(scratch: &Scratch, extension: &str, flags: &str) {
     let clang = clang();
-    let (driver, standard) = if extension == "cpp" { ("--driver-mode=g++", "-std=c++20") } else { ("", "") };
+    let standard = if extension == "cpp" { "-std=c++20" } else { "" };
+    let driver = if extension == "c" { "" } else { "--driver-mode=g++" };
     for level in ["O0", "O2"] {
         scratch
             .tool(&clang, &format!("-w {standard} {flags} -{level} -c -emit-llvm program.{extension} -o {level}.bc"));
