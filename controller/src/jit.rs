@@ -53,11 +53,11 @@ impl Jit {
         on_error: impl Fn(&Error) + Send + Sync + 'static,
     ) -> Result<Finished> {
         let (target, stats) = (self.target(), Stats::default());
-        // The executor loads its libraries, and another thread hashes the inputs, while this one reads.
+        // The executor loads its libraries, and another thread searches the cache, while this one reads.
         let mut libraries = Libraries::start_loading(libraries, target.executor)?;
         let engine = thread::scope(|scope| -> Result<_> {
-            let hashing = cache::open(inputs, entry, target)
-                .and_then(|hash| thread::Builder::new().spawn_scoped(scope, hash).ok());
+            let search = cache::search(inputs, entry, target)
+                .and_then(|search| thread::Builder::new().spawn_scoped(scope, search).ok());
             let mut loader = Loader::new()?;
             let entry = stats.time(Phase::Index, || {
                 inputs.iter().try_for_each(|input| loader.add(input, target))?;
@@ -72,7 +72,7 @@ impl Jit {
                 stats,
                 Box::new(on_error),
             )?;
-            engine.start(entry, &libraries, || hashing?.join().ok()?)?;
+            engine.start(entry, &libraries, || search?.join().ok()?)?;
             Ok(engine)
         })?;
         let status = engine.stats.time(Phase::Run, || engine.serve_to_the_end())?;

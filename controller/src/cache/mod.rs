@@ -20,6 +20,9 @@ use crate::load::{Kind, Target};
 
 type Key = blake3::Hash;
 
+/// The functions of a program, in the order of their first calls.
+pub type Saved = Vec<(SymbolRef, Code)>;
+
 /// The cache, as one run sees it.
 pub struct Session {
     cache: Cache,
@@ -28,12 +31,12 @@ pub struct Session {
     program: Key,
 }
 
-/// The work of hashing a program for the cache. There is none without a cache, or with nothing to compile.
-pub fn open<'a>(
+/// The work of finding what the cache has for a program. There is none without a cache, or with nothing to compile.
+pub fn search<'a>(
     inputs: &'a [Input],
     entry: &'a str,
     target: Target<'a>,
-) -> Option<impl FnOnce() -> Option<Session> + 'a> {
+) -> Option<impl FnOnce() -> Option<(Session, Saved)> + 'a> {
     let cache = target.options.cache.as_ref().filter(|_| inputs.iter().any(|input| input.kind() == Kind::Ir))?;
     Some(move || {
         let contents: Vec<_> = inputs.iter().map(|input| (input.namespace.0, blake3::hash(input.bytes()))).collect();
@@ -41,16 +44,12 @@ pub fn open<'a>(
         let compiler = key_of((build, target.options.tier as u8, target.features().ok()?));
         // The entry decides which members of archives join, and so how units are numbered.
         let program = key_of((compiler, contents, entry, target.options.partition as u8));
-        Some(Session { cache: cache.clone(), compiler, program })
+        let saved = cache.load(EntryKind::Program, program).unwrap_or_default();
+        Some((Session { cache: cache.clone(), compiler, program }, saved))
     })
 }
 
 impl Session {
-    /// The functions that earlier runs used, in the order of their first calls.
-    pub fn load(&self) -> Vec<(SymbolRef, Code)> {
-        self.cache.load(EntryKind::Program, self.program).unwrap_or_default()
-    }
-
     pub fn save(&self, functions: &[(SymbolRef, &Code)]) {
         self.cache.store(EntryKind::Program, self.program, &functions);
     }

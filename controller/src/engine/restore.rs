@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::tiering::install;
 use super::{Engine, State};
-use crate::cache::Session;
+use crate::cache::{Saved, Session};
 use crate::compile::Code;
 use crate::stats::Count;
 
@@ -29,8 +29,8 @@ impl History {
 
 impl Engine {
     /// Code that will not link, as when a library has changed, is left to be compiled again.
-    pub(super) fn restore(&self, session: Session) {
-        let mut saved = self.cache.get_or_init(|| session).load();
+    pub(super) fn restore(&self, session: Session, mut saved: Saved) {
+        self.cache.get_or_init(|| session);
         let state = &mut *self.state();
         saved.retain(|&(function, _)| !state.knows(function));
         let mut linked = Vec::with_capacity(saved.len());

@@ -8,22 +8,22 @@ use farjit_link::{Loaded, SymbolRef};
 use farjit_protocol::{Program, Request};
 
 use super::Engine;
-use crate::cache::Session;
+use crate::cache::{Saved, Session};
 use crate::libraries::{self, Libraries};
 use crate::load::Target;
 use crate::stats::Phase;
 use crate::{Partition, Result};
 
 impl Engine {
-    /// `cache` waits until the program has been hashed.
+    /// `cached` waits for what the cache has for this program.
     pub fn start(
         self: &Arc<Self>,
         entry: SymbolRef,
         libraries: &Libraries,
-        cache: impl FnOnce() -> Option<Session>,
+        cached: impl FnOnce() -> Option<(Session, Saved)>,
     ) -> Result<()> {
         let requests = self.stats.time(Phase::SetUp, || self.prepare(entry, libraries))?;
-        self.stats.time(Phase::Cache, || cache().map(|session| self.restore(session)));
+        self.stats.time(Phase::Cache, || cached().map(|(session, saved)| self.restore(session, saved)));
         if self.options.partition == Partition::Program {
             self.compile_all(self.modules.functions().collect());
         }

@@ -32,7 +32,7 @@ pub enum Kind {
 }
 
 impl Input {
-    pub fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         (*self.source).as_ref()
     }
 

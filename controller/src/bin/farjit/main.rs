@@ -19,6 +19,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use self::arguments::{CacheCommand, Command, Run};
 
 fn main() -> ExitCode {
+    heap::prepare();
     start_logging();
     let result = match Command::read() {
         Command::Run(arguments) => run(&arguments),
@@ -37,7 +38,6 @@ fn run(arguments: &Run) -> Result<ExitCode> {
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
 
     let executor = LocalSupervisor::spawn(Launch { args: arguments.argv(), relay_signals: true, ..Launch::default() })?;
-    heap::prepare(inputs.iter().map(|input| input.bytes().len()).sum());
     let jit = Jit::new(executor, arguments.options());
     let finished = jit.run(&inputs, &arguments.dlopen, &arguments.entry_function, |error| report(error))?;
     if arguments.stats {
