@@ -4,11 +4,12 @@ use std::sync::{Mutex, PoisonError};
 
 use farjit_codegen::backend::Tiering;
 use farjit_codegen::lower::{Environment, Unit};
+use farjit_executor::allowed_cpus;
 use farjit_ir::{GlobalId, GlobalKind};
 use farjit_link::{SymbolRef, UnitId};
 use farjit_protocol::CpuFeatures;
 
-use crate::compile::{Pipeline, allowed_cpus, in_parallel};
+use crate::compile::{Pipeline, in_parallel};
 use crate::load::{Modules, is_note};
 use crate::{Error, Result, Stats, tools};
 

@@ -10,8 +10,6 @@ use farjit_codegen::lower::Environment;
 use farjit_ir::{Body, Cfg, ErrorKind};
 use farjit_link::{Artifact, SectionKind};
 use farjit_protocol::CpuFeatures;
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::load::Function;
@@ -120,12 +118,6 @@ pub fn in_parallel<'a, T: Sync>(
 /// Has as much stack as a main thread, so that it does not matter which thread compiles a function.
 pub fn compiler_thread() -> thread::Builder {
     thread::Builder::new().name("compiler".into()).stack_size(8 << 20)
-}
-
-/// The CPUs that this process may run on. Unlike `available_parallelism`, this reads no files.
-pub fn allowed_cpus() -> usize {
-    let count = |cpus: CpuSet| (0..CpuSet::count()).filter(|&cpu| cpus.is_set(cpu) == Ok(true)).count();
-    sched_getaffinity(Pid::from_raw(0)).map_or(1, count)
 }
 
 fn cannot_compile(why: String) -> farjit_ir::Error {

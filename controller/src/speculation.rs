@@ -3,15 +3,16 @@
 use farjit_ir::{Body, Cfg, GlobalId, Module};
 
 pub trait SpeculationQuery: Send + Sync {
-    /// What to compile in the background when this function is first entered, the most urgent first.
-    fn callees(&self, module: &Module, body: &Body, cfg: &Cfg) -> Vec<GlobalId>;
+    /// What to compile in the background when this function is first entered, each with the chance, from 0 to 1, that
+    /// it will be called. The likeliest are compiled first, and equals in this order.
+    fn callees(&self, module: &Module, body: &Body, cfg: &Cfg) -> Vec<(GlobalId, f32)>;
 }
 
 /// The default query: direct callees off the cold paths, by estimated block frequency and then call order.
 pub struct LikelyCallees;
 
 impl SpeculationQuery for LikelyCallees {
-    fn callees(&self, module: &Module, body: &Body, cfg: &Cfg) -> Vec<GlobalId> {
-        farjit_ir::likely_callees(module, body, cfg).into_iter().map(|(callee, _)| callee).collect()
+    fn callees(&self, module: &Module, body: &Body, cfg: &Cfg) -> Vec<(GlobalId, f32)> {
+        farjit_ir::likely_callees(module, body, cfg)
     }
 }

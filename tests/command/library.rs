@@ -52,7 +52,7 @@ fn a_program_runs_over_a_socket_pair() {
 struct Recorder(Mutex<Vec<String>>);
 
 impl SpeculationQuery for Recorder {
-    fn callees(&self, module: &Module, body: &Body, _: &Cfg) -> Vec<GlobalId> {
+    fn callees(&self, module: &Module, body: &Body, _: &Cfg) -> Vec<(GlobalId, f32)> {
         self.0.lock().unwrap().push(String::from_utf8_lossy(module.name(body.function)).into());
         Vec::new()
     }

@@ -1,20 +1,35 @@
 //! The threads that work ahead of the program. None starts until there is work for it, and nothing waits for them.
+//!
+//! They leave one CPU to the program and the thread that serves it, which take turns. While both wait for a function
+//! that a background thread has begun, one more thread speculates in their place.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, MutexGuard, PoisonError};
 
 use farjit_link::SymbolRef;
 
+use super::guesses::Guesses;
 use super::tiering::Hot;
 use super::{Engine, State};
 use crate::compile::compiler_thread;
 
+/// Hot code is sure to be of use, so it goes before guesses with less than this chance.
+const LIKELY: f32 = 0.25;
+
 #[derive(Default)]
 pub struct Background {
-    /// The last is next, since the function that was entered last makes its calls first.
-    guesses: Vec<SymbolRef>,
+    pub guesses: Guesses,
+    /// How many of the guesses that are being compiled the program has called.
+    pub awaited: usize,
     threads: usize,
     sleeping: usize,
     stopped: bool,
+}
+
+impl Background {
+    fn awake(&self) -> usize {
+        self.threads - self.sleeping
+    }
 }
 
 enum Job {
@@ -23,26 +38,29 @@ enum Job {
 }
 
 impl Engine {
-    /// Has `functions` compiled in the background, the first first.
-    pub(super) fn speculate(self: &Arc<Self>, mut state: MutexGuard<'_, State>, functions: &[SymbolRef]) {
-        state.background.guesses.extend(functions.iter().rev());
-        self.rouse(state, functions.len());
-    }
-
     pub(super) fn stop_background(&self) {
         self.state().background.stopped = true;
         self.work_arrived.notify_all();
     }
 
+    /// Optimising needs a thread even when no CPU is spare.
+    fn usual_threads(&self) -> usize {
+        self.spare_threads.max(1)
+    }
+
+    fn allowed_threads(&self, background: &Background) -> usize {
+        self.usual_threads() + background.awaited.min(1)
+    }
+
     /// Finds a thread for each of some new jobs, as far as threads are allowed.
     pub(super) fn rouse(self: &Arc<Self>, mut state: MutexGuard<'_, State>, jobs: usize) {
         let background = &mut state.background;
-        let woken = jobs.min(background.sleeping);
-        let started = (jobs - woken).min(self.spare_threads.max(1) - background.threads);
-        background.threads += started;
+        let wanted = jobs.min(self.allowed_threads(background).saturating_sub(background.awake()));
+        let woken = wanted.min(background.sleeping);
+        background.threads += wanted - woken;
         drop(state);
         (0..woken).for_each(|_| self.work_arrived.notify_one());
-        for _ in 0..started {
+        for _ in woken..wanted {
             let engine = Arc::clone(self);
             if let Err(error) = compiler_thread().spawn(move || engine.work()) {
                 tracing::warn!(%error, "cannot start a background thread");
@@ -61,8 +79,10 @@ impl Engine {
                 }
                 Job::Optimise(hot) => self.tier_up(&mut pipeline, hot),
             }
-            // An event that still waits has found the other threads busy, and demand goes before speculation.
-            self.serve_waiting(&mut pipeline);
+            // Demand goes before speculation.
+            if self.server_is_busy.load(Ordering::Relaxed) {
+                self.serve_waiting(&mut pipeline);
+            }
         }
     }
 
@@ -70,19 +90,25 @@ impl Engine {
     fn next_job(&self) -> Option<Job> {
         let mut state = self.state();
         while !state.background.stopped {
-            if let Some(guess) = state.background.guesses.pop() {
-                if state.claim_guess(guess) {
-                    return Some(Job::Speculate(guess));
-                }
-                continue;
-            }
-            if let Some(hot) = state.tiers.take_hottest() {
-                return Some(Job::Optimise(hot));
+            if let Some(job) = self.take_job(&mut state) {
+                return Some(job);
             }
             state.background.sleeping += 1;
             state = self.work_arrived.wait(state).unwrap_or_else(PoisonError::into_inner);
             state.background.sleeping -= 1;
         }
         None
+    }
+
+    fn take_job(&self, state: &mut State) -> Option<Job> {
+        let awake = state.background.awake();
+        if awake > self.allowed_threads(&state.background) {
+            return None;
+        }
+        // Optimising takes too long for a thread that only stands in.
+        let hot = |state: &mut State| (awake <= self.usual_threads()).then(|| state.tiers.take_hottest()).flatten();
+        (state.claim_guess(LIKELY).map(Job::Speculate))
+            .or_else(|| hot(state).map(Job::Optimise))
+            .or_else(|| state.claim_guess(0.0).map(Job::Speculate))
     }
 }

@@ -1,6 +1,7 @@
 //! Answers the executor until it ends.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use farjit_link::Callback;
 use farjit_protocol::{Event, ExitStatus, TrampolineId};
@@ -31,7 +32,11 @@ impl Engine {
         while goes_on() {
             match self.executor.next() {
                 Some(Event::Ended) => return,
-                Some(event) => self.handle(&mut pipeline, event),
+                Some(event) => {
+                    self.server_is_busy.store(true, Ordering::Relaxed);
+                    self.handle(&mut pipeline, event);
+                    self.server_is_busy.store(false, Ordering::Relaxed);
+                }
                 None => {}
             }
         }

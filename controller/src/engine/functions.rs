@@ -1,7 +1,7 @@
 //! Gives each function its first code, once, however many threads want it.
 
 use std::cmp::Reverse;
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, MutexGuard, PoisonError};
 
 use farjit_ir::{Body, Cfg};
 use farjit_link::SymbolRef;
@@ -13,16 +13,20 @@ use crate::load::Function;
 use crate::stats::{Count, Phase};
 use crate::{Error, Partition, Result};
 
+/// What is left of a callee's chance when its caller is itself only a guess, and the least that is then worth a compile.
+const LOOK_AHEAD_DISCOUNT: f32 = 0.8;
+const LOOK_AHEAD_CHANCE: f32 = 0.1;
+
 /// What has happened to a function so far.
 #[derive(Default)]
 pub struct Record {
     progress: Progress,
     /// Whether the program has called it, or is about to.
     entered: bool,
-    /// Whether it was compiled on a guess.
-    speculated: bool,
+    /// Its chance of being called, if it was compiled on a guess.
+    guessed: Option<f32>,
     /// What to speculate on when it is entered.
-    callees: Vec<SymbolRef>,
+    callees: Vec<(SymbolRef, f32)>,
 }
 
 #[derive(Default)]
@@ -61,12 +65,16 @@ impl State {
         self.record(function).progress = Progress::Linked;
     }
 
-    /// Claims a function for speculation, if nobody has compiled it.
-    pub(super) fn claim_guess(&mut self, function: SymbolRef) -> bool {
-        let record = self.record(function);
-        let claimed = record.claim();
-        record.speculated |= claimed;
-        claimed
+    /// Claims the next guess that has at least this chance and that nobody has compiled.
+    pub(super) fn claim_guess(&mut self, least: f32) -> Option<SymbolRef> {
+        loop {
+            let (function, chance) = self.background.guesses.take(least)?;
+            let record = self.record(function);
+            if record.claim() {
+                record.guessed = Some(chance);
+                return Some(function);
+            }
+        }
     }
 }
 
@@ -91,12 +99,14 @@ impl Engine {
             }
             Progress::Compiling | Progress::Linked => {
                 let callees = std::mem::take(&mut record.callees);
-                if record.speculated {
+                if record.guessed.is_some() {
+                    let is_awaited = matches!(record.progress, Progress::Compiling);
+                    state.background.awaited += usize::from(is_awaited);
                     self.stats.add(Count::SpeculatedAndUsed, 1);
                     state.history.note_use(symbol);
                 }
                 self.patch(&mut state, |linker, writes| linker.activate(symbol, writes));
-                self.speculate(state, &callees);
+                self.speculate(state, callees.into_iter());
             }
             Progress::Failed(_) => self.report_failure(&mut state, symbol),
         }
@@ -155,7 +165,10 @@ impl Engine {
             }
         };
         let mut state = self.state();
-        state.record(function.symbol).progress = progress;
+        let record = state.record(function.symbol);
+        record.progress = progress;
+        let was_awaited = record.entered && record.guessed.is_some();
+        state.background.awaited -= usize::from(was_awaited);
         self.report_failure(&mut state, function.symbol);
         if state.waiting > 0 {
             self.compile_ended.notify_all();
@@ -170,7 +183,8 @@ impl Engine {
         let code = self.first_code(pipeline, function, &clif)?;
 
         let mut state = self.state();
-        let &mut Record { entered, speculated, .. } = state.record(function.symbol);
+        let &mut Record { entered, guessed, .. } = state.record(function.symbol);
+        let speculated = guessed.is_some();
         self.stats.add(Count::Compiled, 1);
         self.stats.add(Count::Speculated, speculated.into());
         let is_guess = speculated && !entered;
@@ -189,20 +203,37 @@ impl Engine {
         Ok(())
     }
 
-    /// A function that has been entered has its callees compiled beside it. Another's are kept until it is.
+    /// A function that has been entered has its callees compiled beside it. A guess has the likeliest of them compiled,
+    /// and the rest kept until it is entered.
     fn plan_speculation(self: &Arc<Self>, function: Function<'_>, body: &Body, cfg: &Cfg) {
         let speculates = self.spare_threads > 0 && self.options.partition == Partition::Function;
         let Some(query) = self.options.speculation.as_ref().filter(|_| speculates) else { return };
         let named = query.callees(function.module(), body, cfg);
         let mut state = self.state();
         let callees: Vec<_> = (named.into_iter())
-            .filter(|callee| callee.index() < function.module().globals.len())
-            .filter_map(|callee| state.linker.program().definition(SymbolRef { index: callee.0, ..function.symbol }))
-            .filter(|&callee| self.modules.function(callee).is_some() && !state.knows(callee))
+            .filter(|(callee, _)| callee.index() < function.module().globals.len())
+            .filter_map(|(callee, chance)| {
+                Some((state.linker.program().definition(SymbolRef { index: callee.0, ..function.symbol })?, chance))
+            })
+            .filter(|&(callee, _)| self.modules.function(callee).is_some() && !state.knows(callee))
             .collect();
-        match state.record(function.symbol) {
-            Record { entered: true, .. } => self.speculate(state, &callees),
-            record => record.callees = callees,
+        let record = state.record(function.symbol);
+        if record.entered {
+            return self.speculate(state, callees.into_iter());
         }
+        record.callees.clone_from(&callees);
+        let share = record.guessed.unwrap_or(0.0) * LOOK_AHEAD_DISCOUNT;
+        let ahead = callees.into_iter().map(|(callee, chance)| (callee, chance * share));
+        self.speculate(state, ahead.filter(|&(_, chance)| chance >= LOOK_AHEAD_CHANCE));
+    }
+
+    fn speculate(
+        self: &Arc<Self>,
+        mut state: MutexGuard<'_, State>,
+        callees: impl DoubleEndedIterator<Item = (SymbolRef, f32)>,
+    ) {
+        state.background.guesses.add(callees);
+        let jobs = state.background.guesses.len();
+        self.rouse(state, jobs);
     }
 }

@@ -6,14 +6,17 @@
 mod background;
 mod events;
 mod functions;
+mod guesses;
 mod linking;
 mod optimise;
 mod restore;
 mod start;
 mod tiering;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use farjit_executor::allowed_cpus;
 use farjit_link::{Linker, SymbolRef, UnitId};
 use farjit_protocol::{CpuFeatures, Supervisor, TrampolineId, Writes};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -24,7 +27,7 @@ use self::linking::Assembled;
 use self::restore::History;
 use self::tiering::Tiers;
 use crate::cache::Session;
-use crate::compile::{Pipeline, allowed_cpus};
+use crate::compile::Pipeline;
 use crate::load::{Loader, Modules};
 use crate::stats::Count;
 use crate::{Error, Options, Result, Stats};
@@ -39,6 +42,8 @@ pub struct Engine {
     modules: Modules,
     /// How many threads may run beside the one that waits for events.
     spare_threads: usize,
+    /// Whether that thread is handling an event, and so keeps others waiting.
+    server_is_busy: AtomicBool,
     /// Set before the program starts, if there is a cache.
     cache: OnceLock<Session>,
     /// Units from this one on are inline assembly, numbered in the order in which it was met.
@@ -96,6 +101,7 @@ impl Engine {
             features,
             modules,
             spare_threads,
+            server_is_busy: AtomicBool::new(false),
             cache,
             first_late_unit,
             assembled,

@@ -15,16 +15,18 @@ use farjit_protocol::{
     Ending, Error, Event, Handshake, RemoteAddr, Reply, Request, Result, Supervisor, Writes, read_frame, read_greeting,
     write_frame,
 };
-use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
-use nix::unistd::Pid;
 
 use super::child::{self, Child};
 use super::memory::SharedMemory;
 use super::relay::{self, Relay};
-use super::{Launch, WaitPolicy, lock};
+use super::{Launch, WaitPolicy, allowed_cpus, lock};
 use crate::mailbox::Inbox;
 use crate::startup;
+
+/// One each for the program, the thread that answers it and one that compiles ahead. With fewer, whoever polls keeps
+/// a thread with real work off its CPU.
+const CPUS_FOR_POLLING: usize = 3;
 
 pub struct LocalSupervisor {
     state: Arc<State>,
@@ -66,7 +68,7 @@ impl LocalSupervisor {
         let monitor = thread::Builder::new()
             .spawn(move || shared.monitor(&launch, executor_socket))
             .map_err(Error::system("start the supervisor's thread"))?;
-        let policy = if has_several_cpus() {
+        let policy = if allowed_cpus() >= CPUS_FOR_POLLING {
             policy
         } else {
             WaitPolicy { program_spin: Duration::ZERO, controller_spin: Duration::ZERO }
@@ -97,11 +99,6 @@ impl LocalSupervisor {
     fn base(&self) -> Result<RemoteAddr> {
         Ok(self.handshake()?.arenas.code.start)
     }
-}
-
-fn has_several_cpus() -> bool {
-    sched_getaffinity(Pid::from_raw(0))
-        .map_or(true, |cpus| (0..CpuSet::count()).filter(|&cpu| cpus.is_set(cpu) == Ok(true)).nth(1).is_some())
 }
 
 /// Sends the executor its files, and the signals that it is to leave blocked.

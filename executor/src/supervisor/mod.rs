@@ -12,6 +12,9 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
+
 pub use local::LocalSupervisor;
 pub use relay::exit_as;
 pub use socket::{SocketSupervisor, serve};
@@ -32,7 +35,7 @@ pub struct Launch {
     pub wait: WaitPolicy,
 }
 
-/// How long each side polls before it sleeps. Neither does when only one CPU is allowed.
+/// How long each side polls before it sleeps. Neither does when fewer than three CPUs are allowed.
 #[derive(Clone, Copy, Debug)]
 pub struct WaitPolicy {
     /// For each program thread that waits for code.
@@ -45,6 +48,12 @@ impl Default for WaitPolicy {
     fn default() -> Self {
         Self { program_spin: Duration::from_micros(100), controller_spin: Duration::from_micros(50) }
     }
+}
+
+/// The CPUs that this process may run on. Unlike `available_parallelism`, this reads no files.
+pub fn allowed_cpus() -> usize {
+    let count = |cpus: CpuSet| (0..CpuSet::count()).filter(|&cpu| cpus.is_set(cpu) == Ok(true)).count();
+    sched_getaffinity(Pid::from_raw(0)).map_or(1, count)
 }
 
 /// Nothing that these locks guard is left half changed by a panic.

@@ -1,0 +1,42 @@
+//! The functions that the program may call soon, in the order in which to compile them.
+
+use std::collections::BinaryHeap;
+
+use farjit_link::SymbolRef;
+
+/// How many chances are told apart. Sums of shares that should be equal differ in their last bits.
+const STEPS: f32 = 4096.0;
+
+/// The likeliest is next. Among equals it is the newest, since the function that was entered last makes its calls first.
+#[derive(Default)]
+pub struct Guesses {
+    heap: BinaryHeap<Guess>,
+    added: u32,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Guess {
+    steps: u32,
+    serial: u32,
+    function: SymbolRef,
+}
+
+impl Guesses {
+    /// Takes functions with their chances, the first call first.
+    pub fn add(&mut self, functions: impl DoubleEndedIterator<Item = (SymbolRef, f32)>) {
+        for (function, chance) in functions.rev() {
+            self.added = self.added.wrapping_add(1);
+            self.heap.push(Guess { steps: (chance * STEPS).round() as u32, serial: self.added, function });
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.heap.len()
+    }
+
+    /// The next, if it has at least this chance.
+    pub fn take(&mut self, least: f32) -> Option<(SymbolRef, f32)> {
+        let chance = self.heap.peek().map(|guess| guess.steps as f32 / STEPS).filter(|&chance| chance >= least)?;
+        self.heap.pop().map(|guess| (guess.function, chance))
+    }
+}
