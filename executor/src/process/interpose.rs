@@ -3,20 +3,17 @@
 //! The libraries were bound before the program existed, so their GOT entries are rewritten. The real main
 //! executable is left alone, which keeps the executor's own calls away from the program's `malloc`.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::mem;
 use std::sync::OnceLock;
 
 use farjit_protocol::Result;
 use object::elf::{R_X86_64_64, R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
+use rustc_hash::FxHashMap;
 
 use super::objects::{self, Object};
 use super::unwind;
 
-type Definitions = HashMap<Vec<u8>, usize, BuildHasherDefault<DefaultHasher>>;
-
-static DEFINITIONS: OnceLock<Definitions> = OnceLock::new();
+static DEFINITIONS: OnceLock<FxHashMap<Vec<u8>, usize>> = OnceLock::new();
 
 pub(super) fn install(definitions: impl Iterator<Item = (Vec<u8>, usize)>) -> Result<()> {
     let unwinder = (b"_Unwind_Find_FDE".to_vec(), unwind::find_fde as *const () as usize);
