@@ -53,7 +53,8 @@ fn speculation_cuts_blocking_callbacks() {
     let log = || fs::read_to_string(scratch.path("log")).unwrap();
     command.env("FARJIT_LOG", "farjit=debug").stderr(fs::File::create(scratch.path("log")).unwrap());
     let mut running = Running::start(command.stdin(Stdio::piped()));
-    wait_until("main's callees are compiled", || compiles_of(&log(), "first") + compiles_of(&log(), "second") == 2);
+    let compiles = || ["first", "second", "third"].map(|name| compiles_of(&log(), name));
+    wait_until("main's callees are compiled, and theirs", || compiles() == [1; 3]);
     running.child().stdin.as_mut().unwrap().write_all(b"\n").unwrap();
     let outcome = running.finish().prints("6\n");
     let speculative = Outcome { stderr: log(), ..outcome };

@@ -40,3 +40,20 @@ impl Guesses {
         self.heap.pop().map(|guess| (guess.function, chance))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use farjit_link::UnitId;
+
+    use super::*;
+
+    #[test]
+    fn the_likeliest_is_first_and_then_the_newest_callers_first_call() {
+        let mut guesses = Guesses::default();
+        for callees in [[(0, 0.5), (1, 1.0), (2, 0.1)], [(3, 0.499_999), (4, 0.5), (5, 0.75)]] {
+            guesses.add(callees.into_iter().map(|(index, chance)| (SymbolRef { unit: UnitId(1), index }, chance)));
+        }
+        let likely: Vec<_> = std::iter::from_fn(|| Some(guesses.take(0.25)?.0.index)).collect();
+        assert_eq!((likely, guesses.len()), (vec![1, 5, 3, 4, 0], 1));
+    }
+}
