@@ -194,6 +194,12 @@ impl Emitter<'_> {
                     _ => Val::of(to, halves.map(|at| b.fcvt_from_sint(F64X2, b.swiden_low(half(&x.parts, at))))),
                 }
             }
+            // Both halves convert exactly, so only their sum is rounded.
+            (CastOp::UiToFp, Type::I32, Type::FLOAT | Type::DOUBLE) => {
+                let halves = [self.lshr(x, &self.int(words, 16)), self.and(x, &self.int(words, 0xffff))];
+                let [high, low] = halves.map(|half| self.cast(CastOp::SiToFp, &half, to));
+                self.binary(BinaryOp::FAdd, &self.binary(BinaryOp::FMul, &high, &self.float(to, 65536.0)), &low)
+            }
             (CastOp::FpToSi | CastOp::FpToUi, Type::FLOAT, _)
                 if simd.lane.bits() <= I16.bits() || (op, simd.element) == (CastOp::FpToSi, Type::I32) =>
             {
