@@ -17,8 +17,8 @@ pub struct Clif {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Traits {
-    /// It calls helpers that move or copy its frame, or it writes to its caller's arguments. Only Cranelift
-    /// compiles it, it is never inlined, and nothing is inlined into it.
+    /// It calls helpers that move or copy its frame, or it has an entry thunk. It is never inlined, nothing is
+    /// inlined into it, and it cannot change tier in the middle of a call.
     pub handles_own_frame: bool,
     /// Floating-point operations must stay where they are.
     pub strict_fp: bool,

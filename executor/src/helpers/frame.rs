@@ -1,7 +1,8 @@
 //! Dynamic `alloca` and `setjmp`, for code that addresses its spills from the stack pointer.
 //!
 //! The caller keeps a frame pointer. Its *spill area* starts at its stack pointer, has a fixed size that is a
-//! multiple of 16, and holds nothing whose address is taken, so it can be moved or restored from a copy.
+//! multiple of 16, and holds nothing whose address is taken, so it can be moved or restored from a copy. The first
+//! area, just below the frame pointer, stays intact: baseline code goes on using that one.
 
 use std::arch::naked_asm;
 
@@ -75,8 +76,8 @@ pub(super) unsafe extern "C" fn restore() {
 /// `(a, b, c, function, snapshot, spill size)`: calls `function(a, b, c)`. Each time that it returns, the caller's
 /// spills and registers are as they were at the call.
 ///
-/// The snapshot has the return address, the size, five registers, a spare word and then the spill area. Only
-/// `rbx`, which points to it, `rbp` and `rsp` have to survive until a later return.
+/// The snapshot has the return address, the size, five registers, a spare word and then, in turns of 16 bytes,
+/// the current spill area and the first. Only `rbx`, which points to it, `rbp` and `rsp` have to survive until a later return.
 #[unsafe(naked)]
 pub(super) unsafe extern "C" fn call_twice() {
     naked_asm!(
@@ -88,20 +89,28 @@ pub(super) unsafe extern "C" fn call_twice() {
         "mov [r8 + 40], r14",
         "mov [r8 + 48], r15",
         "mov rbx, r8",
+        "mov r8, rbp",
+        "sub r8, r9",
         "jmp 3f",
         "2:",
         "movups xmm0, [rsp + r9]",
-        "movups [rbx + r9 + 64], xmm0",
+        "movups [rbx + 2 * r9 + 64], xmm0",
+        "movups xmm0, [r8 + r9]",
+        "movups [rbx + 2 * r9 + 80], xmm0",
         "3:",
         "sub r9, 16",
         "jae 2b",
         "xor eax, eax",
         "call rcx",
         "mov r9, [rbx + 8]",
+        "mov r8, rbp",
+        "sub r8, r9",
         "jmp 5f",
         "4:",
-        "movups xmm0, [rbx + r9 + 64]",
+        "movups xmm0, [rbx + 2 * r9 + 64]",
         "movups [rsp + r9], xmm0",
+        "movups xmm0, [rbx + 2 * r9 + 80]",
+        "movups [r8 + r9], xmm0",
         "5:",
         "sub r9, 16",
         "jae 4b",

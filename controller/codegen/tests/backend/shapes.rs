@@ -122,6 +122,7 @@ fn run_huge_function() {
     assert!(frame_bytes(&baseline) <= 32);
     let optimised = compiler.optimise(&clif).unwrap();
     clif.traits.handles_own_frame = true;
+    clif.entry = Some(farjit_codegen::Thunk { code: vec![0x90; 16], branches: Vec::new() });
     assert_eq!(compiler.baseline(&clif, Tiering::Auto), None);
 
     let expected = (0..BLOCKS).fold(7, |value: u64, number| value.wrapping_mul(2).wrapping_add(number));

@@ -1,10 +1,10 @@
 //! Tests of the readers, the verifier and the passes, in one binary so that it is linked once.
 
 mod agreement;
-mod bitcode;
-mod text;
 mod analysis;
+mod bitcode;
 mod interpreter;
 mod promote;
 mod support;
+mod text;
 mod verify;

@@ -55,10 +55,14 @@ impl Baseline {
     }
 
     pub fn compile(&mut self, clif: &Clif, tiering: Tiering) -> Result<Artifact, Declined> {
-        if clif.traits.handles_own_frame || has_big_endian_access(&clif.function.dfg) {
+        if clif.entry.is_some() || has_big_endian_access(&clif.function.dfg) {
             return Err(Declined);
         }
         self.flow.compute(&clif.function);
+        // Its loops could never move to optimised code.
+        if clif.traits.handles_own_frame && !self.flow.loops.is_empty() {
+            return Err(Declined);
+        }
         if self.liveness.compute(&clif.function, &self.flow).is_ok() {
             return self.emit(clif, &clif.function, tiering);
         }

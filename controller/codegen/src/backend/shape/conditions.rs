@@ -1,17 +1,13 @@
 //! Turns a branch on two comparisons at once into two branches, which spares making a number of each.
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{DataFlowGraph, Function, InstBuilder, InstructionData, Opcode, Value};
 
-use super::definition;
+use super::{definition, use_counts};
 
 pub fn split_branches(function: &mut Function) {
-    let mut uses = SecondaryMap::<Value, u32>::new();
-    for inst in function.layout.blocks().flat_map(|block| function.layout.block_insts(block)) {
-        function.dfg.inst_values(inst).for_each(|value| uses[value] += 1);
-    }
+    let uses = use_counts(function);
     let mut cursor = FuncCursor::new(function);
     while let Some(block) = cursor.next_block() {
         let Some(branch) = cursor.func.layout.last_inst(block) else { continue };

@@ -5,6 +5,7 @@
 mod conditions;
 mod isolate;
 mod patterns;
+mod schedule;
 mod sink;
 
 use cranelift_codegen::Context;
@@ -20,6 +21,7 @@ use super::policy;
 pub fn shape(context: &mut Context, features: CpuFeatures) {
     patterns::rewrite(&mut context.func);
     conditions::split_branches(&mut context.func);
+    schedule::consume_early(&mut context.func);
     let mut tight = analyse(context);
     sink::constants(&mut context.func, &tight);
     // The copies are `rorx`, the only one that Cranelift neither sees through nor ties to its operand's register.
@@ -74,6 +76,14 @@ fn constant(dfg: &DataFlowGraph, value: Value) -> Option<i64> {
 fn instructions(function: &Function) -> Vec<(Block, Inst)> {
     let layout = &function.layout;
     layout.blocks().flat_map(|block| layout.block_insts(block).map(move |inst| (block, inst))).collect()
+}
+
+fn use_counts(function: &Function) -> SecondaryMap<Value, u32> {
+    let mut uses = SecondaryMap::new();
+    for inst in function.layout.blocks().flat_map(|block| function.layout.block_insts(block)) {
+        function.dfg.inst_values(inst).for_each(|value| uses[value] += 1);
+    }
+    uses
 }
 
 /// Replaces each value that `inst` uses, those that it passes to blocks included.

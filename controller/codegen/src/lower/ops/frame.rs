@@ -145,10 +145,10 @@ impl Emitter<'_> {
         }
     }
 
-    /// Room for the spill area and the saved registers, as `farjit.frame.call_twice` keeps them.
+    /// Room for both spill areas and the saved registers, as `farjit.frame.call_twice` keeps them.
     pub fn snapshot_buffer(&self) -> Value {
         const REGISTER_BYTES: i64 = 64;
         let spill_size = self.spill_size().expect("a function that returns twice needs a moving frame");
-        self.grow_stack(self.b.offset(spill_size, REGISTER_BYTES), STACK_ALIGN)
+        self.grow_stack(self.b.offset(self.b.iadd(spill_size, spill_size), REGISTER_BYTES), STACK_ALIGN)
     }
 }
