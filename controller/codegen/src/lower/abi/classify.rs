@@ -55,7 +55,7 @@ fn convention(conv: CallConv) -> Result<Convention> {
         CallConv::X86_REG_CALL => {
             Convention { gprs: REG_CALL_GPRS, xmms: 16, result_gprs: REG_CALL_GPRS, result_xmms: (16, 16), ..foreign }
         }
-        CallConv::X86_VECTOR_CALL => return Err(Error::unsupported("the calling convention `x86_vectorcallcc`")),
+        CallConv::X86_VECTOR_CALL => Convention { gprs: WINDOWS_GPRS, xmms: 6, result_xmms: (4, 4), ..foreign },
         CallConv::SWIFT_TAIL => return Err(Error::unsupported("the calling convention `swifttailcc`")),
         CallConv(number) => return Err(Error::unsupported(format_args!("the calling convention `cc {number}`"))),
     })
@@ -189,6 +189,11 @@ impl Abi {
         self.prototype.conv == CallConv::WIN64
     }
 
+    /// Whether an argument uses up a register of each kind.
+    fn is_positional(&self) -> bool {
+        matches!(self.prototype.conv, CallConv::WIN64 | CallConv::X86_VECTOR_CALL)
+    }
+
     pub fn has_wide_vectors(&self) -> bool {
         self.prototype.context.contains(FunctionFlags::AVX)
     }
@@ -305,8 +310,8 @@ impl Classifier<'_> {
             return Err(Error::unsupported(format_args!("a pointer's attribute on `{}`", self.types.display(ty))));
         }
         let place = if let Some(copied) = attributes.by_value {
-            if self.abi.is_windows() {
-                return Err(Error::unsupported("`byval` with the calling convention `win64cc`"));
+            if self.abi.is_positional() {
+                return Err(Error::unsupported("`byval` with the calling convention `win64cc` or `x86_vectorcallcc`"));
             }
             let info = &self.types[copied];
             let offset = self.stack(info.size.max(8), attributes.align.map_or(info.align, |align| align.bytes()))?;
@@ -333,7 +338,14 @@ impl Classifier<'_> {
         let (parts, repr) = (repr::part_types(self.types, leaf), repr::repr(self.types, leaf));
         let conv = self.abi.prototype.conv;
         let is_large = parts.len() > 1 || parts[0].is_vector();
-        if (is_large && conv == CallConv::WIN64) || (leaf == Type::X86_FP80 && conv == CallConv::X86_REG_CALL) {
+        // These conventions pass by reference what no one register takes.
+        let by_reference = match (conv, repr) {
+            (CallConv::X86_VECTOR_CALL, Repr::Simd(_)) => {
+                self.abi.xmms == self.convention.xmms || parts.len() > 1 + usize::from(self.abi.has_wide_vectors())
+            }
+            _ => is_large && self.abi.is_positional(),
+        };
+        if by_reference || (leaf == Type::X86_FP80 && conv == CallConv::X86_REG_CALL) {
             return Err(Error::unsupported(format_args!(
                 "passing `{}` with `cc {}`",
                 self.types.display(leaf),
@@ -367,15 +379,14 @@ impl Classifier<'_> {
     fn integer(&mut self, part: ir::Type) -> Result<Place> {
         // `preserve_none` has its own registers only for 32 and 64 bits, and leaves narrower integers to C's rule.
         let is_narrow = self.abi.prototype.conv == CallConv::PRESERVE_NONE && part.bits() < 32;
-        let skipped = if self.abi.is_windows() { self.abi.gprs.into() } else { 0 };
+        let skipped = if self.abi.is_positional() { self.abi.gprs.into() } else { 0 };
+        self.abi.xmms += u8::from(self.abi.is_positional() && self.abi.xmms < self.convention.xmms);
         let mut choices = if is_narrow { C_GPRS } else { self.convention.gprs }.iter().skip(skipped);
         let Some(&gpr) = choices.find(|&&gpr| self.taken & 1 << gpr == 0) else {
             return self.stack(8, 8).map(Place::Stack);
         };
         self.taken |= 1 << gpr;
         self.abi.gprs += 1;
-        // On Windows, an argument uses up a register of each kind.
-        self.abi.xmms += u8::from(self.abi.is_windows());
         Ok(Place::Gpr(gpr))
     }
 
@@ -384,7 +395,13 @@ impl Classifier<'_> {
             return self.stack(size, size).map(Place::Stack);
         }
         self.abi.xmms += 1;
-        self.abi.gprs += u8::from(self.abi.is_windows());
+        if self.abi.is_positional() {
+            // Past the integer registers, each position has a word of the stack, used or not.
+            match usize::from(self.abi.gprs) < self.convention.gprs.len() {
+                true => self.abi.gprs += 1,
+                false => _ = self.stack(8, 8)?,
+            }
+        }
         Ok(Place::Vector(2 * (self.abi.xmms - 1)))
     }
 
