@@ -86,6 +86,9 @@ impl Lowering<'_> {
         let value = match (args, binary, cast) {
             ([x, y], Some(op), _) if op.is_float() && self.is_float(x.ty) && x.ty == y.ty => e.binary(op, x, y),
             ([x, y], ..) if matches!(name, "fcmp" | "fcmps") && self.is_float(x.ty) && x.ty == y.ty => {
+                if name == "fcmps" {
+                    self.signal_if_unordered(x, y);
+                }
                 e.fcmp(FloatPredicate::from_name(self.metadata_text(*operands.get(2)?))?, x, y)
             }
             ([x], _, Some(op)) if self.same_shape(x.ty, ty) => {
@@ -104,5 +107,16 @@ impl Lowering<'_> {
             e.store_part(e.scratch(16), part);
         }
         Some(value)
+    }
+
+    /// CLIF's comparisons are quiet, so the invalid-operation flag is raised by dividing zero by itself.
+    fn signal_if_unordered(&self, x: &Val, y: &Val) {
+        let e = self.e;
+        let mut unordered = e.fcmp(FloatPredicate::Uno, x, y);
+        if e.types.lanes(x.ty).is_some() {
+            unordered = e.reduce(&unordered, |x, y| e.or(x, y));
+        }
+        let operand = e.select(&unordered, &e.float(Type::FLOAT, 0.0), &e.float(Type::FLOAT, 1.0));
+        e.store_part(e.scratch(16), e.binary(BinaryOp::FDiv, &operand, &operand).one());
     }
 }

@@ -51,7 +51,13 @@ impl Lowering<'_> {
             ("objectsize", &[_, least, ..]) if self.is_integer(ty) => {
                 e.int(ty, if values.bits(least) == Some(1) { 0 } else { -1 })
             }
-            ("allow.runtime.check" | "allow.ubsan.check" | "public.type.test", _) => e.int(Type::I1, 1),
+            ("allow.runtime.check" | "allow.ubsan.check" | "public.type.test" | "type.test", _) => e.int(Type::I1, 1),
+            ("type.checked.load", &[table, offset, _])
+                if pointers == 1 && is_int(offset) && self.pair(ty) == Some((Type::PTR, Type::I1)) =>
+            {
+                let (table, offset) = (self.scalar(table)?, e.resize(&self.val(offset)?, Type::I64, true).one());
+                e.tuple(ty, &[&e.load(Type::PTR, Address::at(e.b.iadd(table, offset))), &e.int(Type::I1, 1)])
+            }
             ("ptrmask", &[address, mask]) if pointers == 1 && is_int(mask) => {
                 let mask = self.word(mask)?;
                 self.val(address)?.map(|address| e.b.band(address, mask))
@@ -75,7 +81,7 @@ impl Lowering<'_> {
                 void()
             }
             ("stacksave", []) if e.spill_size().is_none() => e.zero(Type::PTR),
-            ("stacksave", []) => pointer(e.stack_pointer()),
+            ("stacksave" | "stackaddress", []) => pointer(e.stack_pointer()),
             ("stackrestore", &[saved]) if pointers == 1 => {
                 e.restore_stack(self.scalar(saved)?);
                 void()
@@ -117,6 +123,8 @@ impl Lowering<'_> {
                 let halves = e.call_code(RDTSC, &[], &[I64, I64]);
                 Val::new(Type::I64, e.b.bor(halves[0], e.b.shift(Opcode::Ishl, halves[1], 32)))
             }
+            // x86 has no such counter.
+            ("readsteadycounter", []) => e.zero(Type::I64),
             ("get.rounding" | "flt.rounds", []) => {
                 // C numbers the modes to nearest, down, up and to zero as 1, 3, 2 and 0; x86 as 0 to 3, from bit 10.
                 let mode = e.b.shift(Opcode::Ushr, e.call_helper("fegetround", &[], &[I32])[0], 9);
