@@ -9,6 +9,7 @@ mod libraries;
 mod memory;
 mod objects;
 mod run;
+mod stack;
 mod symbols;
 mod tls;
 mod unwind;
@@ -126,6 +127,10 @@ fn serve(request: Request, libraries: &mut Libraries, started: &mut Option<Progr
         Request::Reserve { size, align } => return memory::reserve(size, align).map(Reply::Reserved),
         Request::InitThreadLocals { offset, bytes } => tls::init_reserve(offset, &bytes)?,
         Request::Start(mut program) => {
+            // Rust's runtime knows an overflow by its address, which must stay at the limit.
+            if libraries::find(c"rust_eh_personality").is_none() {
+                stack::add_headroom();
+            }
             libraries::clear_error();
             interpose::install(program.interposed.drain(..).map(|(name, at)| (name.into_vec(), at.0 as usize)))?;
             *started = Some(program);
