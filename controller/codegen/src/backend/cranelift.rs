@@ -5,8 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{
-    ExternalName, Function, GlobalValueData, InstBuilder, InstructionData, KnownSymbol, Opcode, TrapCode,
+    Block, ExternalName, Function, GlobalValueData, InstBuilder, InstructionData, KnownSymbol, Opcode, TrapCode,
     UserExternalNameRef, types,
 };
 use cranelift_codegen::isa::unwind::UnwindInst;
@@ -73,7 +74,8 @@ impl Cranelift {
         let compile = || {
             let control = &mut ControlPlane::default();
             if let Some(optimiser) = optimiser {
-                context.optimize(&*optimiser, control)?;
+                let is_shallow = dominator_depth(&mut context) <= policy::MAX_OPTIMISED_DEPTH;
+                context.optimize(if is_shallow { &*optimiser } else { &*back_end }, control)?;
                 shape(&mut context, self.features);
             }
             let code = context.compile(&*back_end, control).map_err(|error| error.inner)?;
@@ -86,6 +88,13 @@ impl Cranelift {
         self.context = Some(context);
         Ok(artifact)
     }
+}
+
+fn dominator_depth(context: &mut Context) -> u32 {
+    context.flowgraph();
+    let (tree, mut depths) = (&context.domtree, SecondaryMap::<Block, u32>::new());
+    tree.cfg_rpo().for_each(|&block| depths[block] = tree.idom(block).map_or(0, |above| depths[above] + 1));
+    depths.values().copied().max().unwrap_or(0)
 }
 
 impl From<CodegenError> for Error {

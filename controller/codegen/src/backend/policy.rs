@@ -21,6 +21,9 @@ pub fn is_too_big_to_optimise(function: &Function) -> bool {
     function.dfg.num_blocks() > MAX_OPTIMISED_BLOCKS || function.dfg.num_insts() > MAX_OPTIMISED_INSTRUCTIONS
 }
 
+/// The optimiser's time grows with the square of the dominator tree's depth.
+pub const MAX_OPTIMISED_DEPTH: u32 = 1_500;
+
 /// Baseline code adds up its work at every 256th entry or trip round a loop, in units of 256 instructions. This is the
 /// guess at one pass through code of this size, most of which is skipped if it is big.
 pub fn work_of_one_pass(instructions: u32) -> i32 {
