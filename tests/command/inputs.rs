@@ -10,6 +10,7 @@ trials![
     a_file_that_is_no_program_is_refused,
     a_program_may_overwrite_its_own_file,
     a_library_finds_the_programs_symbols,
+    a_program_calls_a_library_that_needs_its_variables,
     a_librarys_constructor_may_call_the_program,
     modules_share_inline_definitions_and_construct_in_order,
     an_archive_may_be_the_program_and_hold_bitcode,
@@ -75,6 +76,17 @@ fn a_library_finds_the_programs_symbols() {
     scratch.tool(&clang(), "-shared -fPIC plugin.c -o plugin.so").tool(&clang(), "-c program.c");
     for words in ["program.bc", "program.o", "--dlopen=./plugin.so program.bc"] {
         scratch.run(words).prints("plugin 42, dlsym 8, same address 1, hidden 0\n");
+    }
+}
+
+fn a_program_calls_a_library_that_needs_its_variables() {
+    let scratch = Scratch::new();
+    scratch.write("plugin.c", "extern int base; int add(int n) { return base + n; }");
+    let main = "int main(void) { return add(1) + pointer(3); }";
+    scratch.write("main.c", &format!("int base = 19, add(int), (*pointer)(int) = add; {main}"));
+    scratch.tool(&clang(), "-shared -fPIC plugin.c -o plugin.so").tool(&clang(), "-c main.c");
+    for file in ["main.c", "main.o"] {
+        scratch.run(&format!("--dlopen=./plugin.so {file}")).exits(42);
     }
 }
 

@@ -68,7 +68,7 @@ impl Engine {
         match callback {
             Some(Callback::Compile(function)) => self.enter(pipeline, function),
             Some(Callback::Fail(error)) => self.refuse(&mut self.state(), trampoline, &error.into()),
-            None => tracing::warn!(?trampoline, "the executor names an unknown trampoline"),
+            None => tracing::debug!(?trampoline, "the trampoline needs no answer"),
         }
     }
 

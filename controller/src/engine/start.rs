@@ -57,6 +57,7 @@ impl Engine {
             self.ask_and_serve([std::mem::take(&mut requests), libraries.postponed.clone()].concat())?;
             let target = Target { executor: &*self.executor, options: &self.options };
             libraries::bind_imports(self.state().linker.program_mut(), target, &self.stats)?;
+            self.patch(&mut self.state(), |linker, writes| linker.use_late_imports(writes));
         }
         requests.push(Request::Start(program));
         Ok(requests)

@@ -127,7 +127,7 @@ impl Linker {
                 if !self.is_missing_function(value) {
                     return Err(error);
                 }
-                value = Value::Address(self.functions.trap(error, &mut self.memory, &mut self.aside)?);
+                value = Value::Address(self.trap(value, error)?);
             }
             values.push(value);
         }

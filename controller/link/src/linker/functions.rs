@@ -6,6 +6,7 @@ use farjit_protocol::{LazyCalls, RemoteAddr, TrampolineId, Writes};
 use super::memory::Memory;
 use super::x86_64::{call_field, is_patchable};
 use super::{Callback, Version};
+use crate::program::names::NameId;
 use crate::{Error, Result, SymbolRef};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,7 +27,8 @@ struct Call {
 
 enum Purpose {
     Compile(SymbolRef),
-    Fail(Box<Error>),
+    /// With the name of the missing function that it stands in for, if it does.
+    Fail(Box<Error>, Option<NameId>),
 }
 
 pub(super) struct Functions {
@@ -65,8 +67,26 @@ impl Functions {
     }
 
     /// An address that reports `error` when it is called.
-    pub fn trap(&mut self, error: Error, memory: &mut Memory, writes: &mut Writes) -> Result<RemoteAddr> {
-        Ok(self.reserve(Purpose::Fail(Box::new(error)), memory, writes)?.address)
+    pub fn trap(
+        &mut self,
+        error: Error,
+        missing: Option<NameId>,
+        memory: &mut Memory,
+        writes: &mut Writes,
+    ) -> Result<RemoteAddr> {
+        Ok(self.reserve(Purpose::Fail(Box::new(error), missing), memory, writes)?.address)
+    }
+
+    /// Sends the callers of each trap to its missing function, if `find` now knows where that is.
+    pub fn forward_traps(&mut self, find: impl Fn(NameId) -> Option<RemoteAddr>, writes: &mut Writes) {
+        for (trampoline, purpose) in (0..).map(TrampolineId).zip(&mut self.purposes) {
+            if let Some(Purpose::Fail(_, Some(name))) = *purpose
+                && let Some(address) = find(name)
+            {
+                self.lazy_calls.answer(trampoline, address, writes);
+                *purpose = None;
+            }
+        }
     }
 
     fn reserve(&mut self, purpose: Purpose, memory: &mut Memory, writes: &mut Writes) -> Result<Trampoline> {
@@ -80,7 +100,7 @@ impl Functions {
     pub fn callback(&self, trampoline: TrampolineId) -> Option<Callback> {
         Some(match self.purposes.get(trampoline.0 as usize)?.as_ref()? {
             Purpose::Compile(symbol) => Callback::Compile(*symbol),
-            Purpose::Fail(error) => Callback::Fail(Error::clone(error)),
+            Purpose::Fail(error, _) => Callback::Fail(Error::clone(error)),
         })
     }
 
@@ -88,7 +108,7 @@ impl Functions {
     pub fn trampolines(&self) -> impl Iterator<Item = (TrampolineId, Option<SymbolRef>)> {
         (0..).map(TrampolineId).zip(&self.purposes).filter_map(|(id, purpose)| match purpose.as_ref()? {
             Purpose::Compile(function) => Some((id, Some(*function))),
-            Purpose::Fail(_) => Some((id, None)),
+            Purpose::Fail(..) => Some((id, None)),
         })
     }
 

@@ -191,7 +191,7 @@ impl Linker {
         Some(self.functions.trampoline(self.known_function(function)?))
     }
 
-    /// `None` if there is no such trampoline.
+    /// `None` if there is no such trampoline, or it only forwards to a library.
     pub fn callback(&self, trampoline: TrampolineId) -> Option<Callback> {
         self.functions.callback(trampoline)
     }

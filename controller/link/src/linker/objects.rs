@@ -197,7 +197,7 @@ impl Linker {
         let key = (relocation.symbol, user.map(|user| user.symbol));
         let trap = match pass.traps.get(&key) {
             Some(&trap) => trap,
-            None => self.functions.trap(error, &mut self.memory, &mut self.aside)?,
+            None => self.trap(value, error)?,
         };
         pass.traps.insert(key, trap);
         let Some(function) = stop else { return Ok(Some(trap)) };

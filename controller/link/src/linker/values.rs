@@ -164,6 +164,24 @@ impl Linker {
         matches!(value, Value::Missing(name) if self.program.names[name].usage == Usage::Function)
     }
 
+    /// An address that reports `error`, which is why `value` cannot be used.
+    pub(super) fn trap(&mut self, value: Value, error: Error) -> Result<RemoteAddr> {
+        let missing = match value {
+            Value::Missing(name) if self.is_missing_function(value) => Some(name),
+            _ => None,
+        };
+        self.functions.trap(error, missing, &mut self.memory, &mut self.aside)
+    }
+
+    /// Makes what was linked earlier reach the functions that have been imported since.
+    pub fn use_late_imports(&mut self, writes: &mut Writes) {
+        let find = |name: NameId| match self.program.names[name].import {
+            Some(Import::Address(address)) => Some(address),
+            _ => None,
+        };
+        self.functions.forward_traps(find, writes);
+    }
+
     /// The address in `value`, which is that of `symbol`.
     pub(super) fn address_of(&self, value: Value, symbol: SymbolRef, user: Option<&[u8]>) -> Result<RemoteAddr> {
         match value {
