@@ -11,6 +11,7 @@ trials![
     a_program_may_overwrite_its_own_file,
     a_library_finds_the_programs_symbols,
     a_program_calls_a_library_that_needs_its_variables,
+    bitcode_for_whole_program_devirtualisation_runs,
     a_librarys_constructor_may_call_the_program,
     modules_share_inline_definitions_and_construct_in_order,
     an_archive_may_be_the_program_and_hold_bitcode,
@@ -87,6 +88,15 @@ fn a_program_calls_a_library_that_needs_its_variables() {
     scratch.tool(&clang(), "-shared -fPIC plugin.c -o plugin.so").tool(&clang(), "-c main.c");
     for file in ["main.c", "main.o"] {
         scratch.run(&format!("--dlopen=./plugin.so {file}")).exits(42);
+    }
+}
+
+fn bitcode_for_whole_program_devirtualisation_runs() {
+    let scratch = Scratch::new();
+    let class = "struct Shape { virtual int sides() { return 42; } } shape, *volatile any = &shape;";
+    scratch.write("main.cpp", &format!("{class} int main() {{ return any->sides(); }}"));
+    for flag in ["-fwhole-program-vtables", "-fvirtual-function-elimination"] {
+        scratch.tool(&clang(), &format!("-O2 -flto -fvisibility=hidden {flag} -c main.cpp")).run("main.o").exits(42);
     }
 }
 
