@@ -93,7 +93,9 @@ fn on_c_and_cxx_from_every_clang() {
 #[test]
 fn on_the_test_programs() {
     for (source, flags) in files("../../../tests/programs", "c").iter().zip(FLAG_SETS.iter().cycle()) {
-        check_source(&newest_clang(), flags, source);
+        let text = std::fs::read_to_string(source).unwrap();
+        let own = text.lines().filter_map(|line| line.strip_prefix("// flags: ")).flat_map(str::split_whitespace);
+        check_source(&newest_clang(), &flags.iter().copied().chain(own).collect::<Vec<_>>(), source);
     }
 }
 
