@@ -2,6 +2,7 @@
 
 mod asm;
 mod calls;
+mod computed_goto;
 mod constants;
 mod control;
 mod exceptions;
@@ -140,11 +141,16 @@ impl Lowering<'_> {
     fn block(&mut self, block: Block) -> Result<()> {
         self.start_block(block);
         let mut rest = self.body.block(block);
+        let (before, last_three) = rest.split_at(rest.len().saturating_sub(3));
+        let table_jump = self.table_jump(last_three);
+        if table_jump.is_some() {
+            rest = before;
+        }
         while let [inst, ..] = rest {
             let lowered = self.instruction(block, rest).map_err(|error| error.at(self.module.position(inst.offset)))?;
             self.e.release_scratch();
             rest = &rest[lowered..];
         }
-        Ok(())
+        table_jump.map_or(Ok(()), |jump| self.jump_through_table(block, jump))
     }
 }

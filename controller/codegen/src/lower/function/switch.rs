@@ -1,15 +1,14 @@
-//! `switch` and `indirectbr`: jump tables where the cases are dense, and a search elsewhere.
+//! `switch`: jump tables where the cases are dense, and a search elsewhere.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{self, InstBuilder, JumpTableData, Opcode};
-use farjit_ir::{Arm, Block, GlobalKind, Initializer, IntPredicate, Linkage, Op, Result, Type, Value, ValueKind};
+use farjit_ir::{Arm, Block, IntPredicate, Result, Type};
 
 use super::Lowering;
 use crate::lower::builder::{Builder, sign_extend};
-use crate::lower::data::{Step, steps};
 use crate::lower::repr::Val;
 
 /// Fewer runs of cases than this are compared one by one.
@@ -44,59 +43,6 @@ impl Lowering<'_> {
             self.dispatch(value, keyed, default);
         }
         self.finish_detours(from, edges)
-    }
-
-    pub(super) fn indirect_branch(&mut self, from: Block, address: Value, targets: &[Block]) -> Result<()> {
-        let targets: BTreeSet<_> = targets.iter().copied().collect();
-        let edges: Vec<_> = targets.into_iter().map(|to| (to, self.bare_edge(to))).collect();
-        let Some(&(_, any)) = edges.first() else {
-            self.trap();
-            return Ok(());
-        };
-        if let Some((index, labels)) = self.label_table(from, address) {
-            let edge = |label: Option<Block>| Some(edges[edges.binary_search_by_key(&label?, |edge| edge.0).ok()?].1);
-            let keyed: Vec<_> = (0..).zip(labels).filter_map(|(at, label)| Some((at, edge(label)?))).collect();
-            // Every target needs a way in, so this is only for a table that lists them all.
-            let listed: BTreeSet<_> = keyed.iter().map(|case| case.1).collect();
-            if listed.len() == edges.len() {
-                let index = self.e.resize(&self.val(index)?, Type::I32, true);
-                self.dispatch(&index, keyed, any);
-                return self.finish_detours(from, edges);
-            }
-        }
-        let number = |to| self.unit.labels.number(self.module, self.body.function, Some(self.body), to);
-        let keyed = edges.iter().map(|&(to, block)| Ok((number(to)?, block))).collect::<Result<_>>()?;
-        let number = self.e.resize(&self.val(address)?, Type::I32, false);
-        self.dispatch(&number, keyed, any);
-        self.finish_detours(from, edges)
-    }
-
-    /// For `goto *table[index]` with a constant table: the index and the table's labels. Branching on the index
-    /// itself spares an interpreter one load on the way to each handler.
-    fn label_table(&self, block: Block, address: Value) -> Option<(Value, Vec<Option<Block>>)> {
-        let (values, types) = (self.values, self.e.types);
-        let definition = |value| self.body.block(block).iter().find(|inst| inst.result == value).map(|inst| inst.op);
-        let Op::Load { pointer, access } = definition(address)? else { return None };
-        let Op::GetElementPtr { source, base, indices } = definition(pointer)? else { return None };
-        let mut moving =
-            steps(types, values, source, &values[indices]).filter(|&(index, _)| values.bits(index) != Some(0));
-        let (Some((index, Step::Scaled(8))), None) = (moving.next(), moving.next()) else { return None };
-        let table = values.global(base).filter(|_| access.is_plain())?;
-        let declared = &self.module[table];
-        if !matches!(
-            (&declared.kind, declared.linkage),
-            (GlobalKind::Variable { constant: true, .. }, Linkage::Internal | Linkage::Private)
-        ) {
-            return None;
-        }
-        let Initializer { values, root } = self.module.initializer(table).ok()?;
-        let ValueKind::Aggregate(entries) = values[root].kind else { return None };
-        let label = |&entry: &Value| match values[entry].kind {
-            ValueKind::BlockAddress { function, block } if function == self.body.function => Some(block),
-            _ => None,
-        };
-        let is_flat = values[entries].iter().all(|&entry| values[entry].ty == Type::PTR);
-        is_flat.then(|| (index, values[entries].iter().map(label).collect()))
     }
 
     /// Branches on an integer of up to 64 bits.
