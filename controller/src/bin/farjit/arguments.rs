@@ -118,7 +118,8 @@ pub struct Run {
     groups: Vec<Namespace>,
 }
 
-const IGNORED_SWITCHES: [&str; 7] = [
+const IGNORED_SWITCHES: [&str; 8] = [
+    "verify-machineinstrs",
     "remote-mcjit",
     "use-mcjit",
     "enable-cache-manager",
@@ -128,7 +129,8 @@ const IGNORED_SWITCHES: [&str; 7] = [
     "global-isel",
 ];
 
-const IGNORED_OPTIONS: [&str; 9] = [
+const IGNORED_OPTIONS: [&str; 10] = [
+    "float-abi",
     "mcjit-remote-process",
     "jit-linker",
     "lljit-platform",
