@@ -9,8 +9,9 @@ use farjit_ir::{GlobalId, GlobalKind};
 use farjit_link::{SymbolRef, UnitId};
 use farjit_protocol::CpuFeatures;
 
-use crate::compile::{Pipeline, in_parallel};
+use crate::compile::Pipeline;
 use crate::load::{Modules, is_note};
+use crate::threads::in_parallel;
 use crate::{Error, Result, Stats, tools};
 
 /// In the order of the definitions.

@@ -1,8 +1,6 @@
 //! The steps from an IR function to an artifact. They know nothing of addresses or of the running program.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
 use farjit_codegen::Clif;
 use farjit_codegen::backend::{Callees, Compiler, Goal, Tiering};
@@ -90,34 +88,6 @@ impl<'a> Pipeline<'a> {
         let artifact = self.stats.time(Phase::Cranelift, || self.compiler.optimise(clif));
         artifact.map_err(|error| function.blame(cannot_compile(error.to_string())))
     }
-}
-
-/// Calls `work` on each item, in about their order, from up to `threads` threads that include this one.
-pub fn in_parallel<'a, T: Sync>(
-    items: &[T],
-    threads: usize,
-    pipeline: impl Fn() -> Pipeline<'a> + Sync,
-    work: impl Fn(&mut Pipeline<'a>, &T) + Sync,
-) {
-    let next = AtomicUsize::new(0);
-    let share = || {
-        let mut pipeline = pipeline();
-        while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)) {
-            work(&mut pipeline, item);
-        }
-    };
-    thread::scope(|scope| {
-        for _ in 1..threads.min(items.len()) {
-            // If a thread cannot be had, the others do its share.
-            let _ = compiler_thread().spawn_scoped(scope, share);
-        }
-        share();
-    });
-}
-
-/// Has as much stack as a main thread, so that it does not matter which thread compiles a function.
-pub fn compiler_thread() -> thread::Builder {
-    thread::Builder::new().name("compiler".into()).stack_size(8 << 20)
 }
 
 fn cannot_compile(why: String) -> farjit_ir::Error {

@@ -10,6 +10,7 @@ use crate::engine::Engine;
 use crate::libraries::Libraries;
 use crate::load::{Loader, Target};
 use crate::stats::Phase;
+use crate::threads::spawn_beside;
 use crate::{Error, Input, Options, Result, Stats, cache, check};
 
 pub struct Jit {
@@ -56,8 +57,7 @@ impl Jit {
         // The executor loads its libraries, and another thread searches the cache, while this one reads.
         let mut libraries = Libraries::start_loading(libraries, target.executor)?;
         let engine = thread::scope(|scope| -> Result<_> {
-            let search = cache::search(inputs, entry, target)
-                .and_then(|search| thread::Builder::new().spawn_scoped(scope, search).ok());
+            let search = cache::search(inputs, entry, target).and_then(|search| spawn_beside(scope, search).ok());
             let mut loader = Loader::new()?;
             let entry = stats.time(Phase::Index, || {
                 inputs.iter().try_for_each(|input| loader.add(input, target))?;

@@ -16,6 +16,7 @@ mod load;
 mod options;
 mod speculation;
 mod stats;
+mod threads;
 mod tools;
 
 pub use cache::{Cache, Usage};

@@ -8,9 +8,10 @@ use farjit_link::SymbolRef;
 
 use super::tiering::install;
 use super::{Engine, State};
-use crate::compile::{Pipeline, in_parallel};
+use crate::compile::Pipeline;
 use crate::load::Function;
 use crate::stats::{Count, Phase};
+use crate::threads::in_parallel;
 use crate::{Error, Partition, Result};
 
 /// What is left of a callee's chance when its caller is itself only a guess, and the least that is then worth a compile.

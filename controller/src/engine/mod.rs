@@ -30,6 +30,7 @@ use crate::cache::Session;
 use crate::compile::Pipeline;
 use crate::load::{Loader, Modules};
 use crate::stats::Count;
+use crate::threads::Elsewhere;
 use crate::{Error, Options, Result, Stats};
 
 type ErrorHandler = Box<dyn Fn(&Error) + Send + Sync>;
@@ -44,6 +45,8 @@ pub struct Engine {
     spare_threads: usize,
     /// Whether that thread is handling an event, and so keeps others waiting.
     server_is_busy: AtomicBool,
+    /// The CPUs for the background threads.
+    elsewhere: Elsewhere,
     /// Set before the program starts, if there is a cache.
     cache: OnceLock<Session>,
     /// Units from this one on are inline assembly, numbered in the order in which it was met.
@@ -51,8 +54,8 @@ pub struct Engine {
     assembled: Mutex<Assembled>,
     on_error: ErrorHandler,
     state: Mutex<State>,
-    /// Signalled when there is work for a background thread, or none ever will be again.
-    work_arrived: Condvar,
+    /// Signalled when there is work for a background thread of either role, or none ever will be again.
+    work_arrived: [Condvar; 2],
     /// Signalled, if `State::waiting` is not zero, when a function's compile ends.
     compile_ended: Condvar,
 }
@@ -102,6 +105,7 @@ impl Engine {
             modules,
             spare_threads,
             server_is_busy: AtomicBool::new(false),
+            elsewhere: Elsewhere::from_here(),
             cache,
             first_late_unit,
             assembled,
