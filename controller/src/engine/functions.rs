@@ -101,8 +101,6 @@ impl Engine {
             Progress::Compiling | Progress::Linked => {
                 let callees = std::mem::take(&mut record.callees);
                 if record.guessed.is_some() {
-                    let is_awaited = matches!(record.progress, Progress::Compiling);
-                    state.background.awaited += usize::from(is_awaited);
                     self.stats.add(Count::SpeculatedAndUsed, 1);
                     state.history.note_use(symbol);
                 }
@@ -166,10 +164,7 @@ impl Engine {
             }
         };
         let mut state = self.state();
-        let record = state.record(function.symbol);
-        record.progress = progress;
-        let was_awaited = record.entered && record.guessed.is_some();
-        state.background.awaited -= usize::from(was_awaited);
+        state.record(function.symbol).progress = progress;
         self.report_failure(&mut state, function.symbol);
         if state.waiting > 0 {
             self.compile_ended.notify_all();

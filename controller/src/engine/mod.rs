@@ -54,8 +54,8 @@ pub struct Engine {
     assembled: Mutex<Assembled>,
     on_error: ErrorHandler,
     state: Mutex<State>,
-    /// Signalled when there is work for a background thread of either role, or none ever will be again.
-    work_arrived: [Condvar; 2],
+    /// Signalled when there is work for a background thread, or none ever will be again.
+    work_arrived: Condvar,
     /// Signalled, if `State::waiting` is not zero, when a function's compile ends.
     compile_ended: Condvar,
 }
