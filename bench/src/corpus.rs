@@ -27,6 +27,11 @@ impl Program {
         Ok(program)
     }
 
+    /// A program that prints the same for both jobs has only the short one.
+    pub fn has_job(&self, work: &str) -> Result<bool> {
+        Ok(work == "short" || read(&self.file("short.out"))? != read(&self.file("long.out"))?)
+    }
+
     pub fn file(&self, extension: &str) -> PathBuf {
         self.folder.join(format!("{}.{extension}", self.name))
     }

@@ -79,6 +79,9 @@ fn run(options: Options) -> Result<()> {
     {
         let mut report = report::Report::start(table, &tools);
         for program in &programs {
+            if !program.has_job(table.work)? {
+                continue;
+            }
             let figures = race::race(table, program, &tools, options.runs)?;
             all_right &= figures.iter().all(|(runner, figure)| figure.is_some() || runner.is_peer());
             report.add(&program.name, &figures);
