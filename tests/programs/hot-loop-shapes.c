@@ -28,6 +28,6 @@ int main(void) {
   printf("%ld %a %ld\n", sum, real, interpret((unsigned char[]){0, 1, 2, 3}, 100000));
   // The leading bit is missing, so x87 takes this for a NaN.
   volatile long double odd; memcpy((void *)&odd, (unsigned long[]){0x3fffffffffffffff, 0x7fff}, 16);
-  printf("%d\n", __builtin_isnan(odd));
+  printf("%d %d\n", __builtin_isnan(odd), __builtin_issignaling(odd));
   return 0;
 }

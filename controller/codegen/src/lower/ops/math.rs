@@ -131,6 +131,22 @@ impl Emitter<'_> {
 
     /// Whether `x` is in one of `classes`: signalling and quiet NaN in bits 0 and 1, and then from -∞ to +∞.
     pub fn is_in_class(&self, x: &Val, classes: u64) -> Val {
+        let inside = self.valid_is_in_class(x, classes);
+        if self.types.scalar(x.ty) != Type::X86_FP80 {
+            return inside;
+        }
+        // x87 has encodings with the wrong leading bit. Such a one is a NaN, though neither quiet nor signalling.
+        let bits = self.magnitude_bits(x);
+        let has_exponent = self.icmp(IntPredicate::Uge, &bits, &self.single_bit(bits.ty, 64));
+        let has_leading_bit = self.icmp_with(IntPredicate::Ne, &self.and(&bits, &self.single_bit(bits.ty, 63)), 0);
+        self.select(
+            &self.xor(&has_exponent, &has_leading_bit),
+            &self.int(inside.ty, (classes & 3 == 3).into()),
+            &inside,
+        )
+    }
+
+    fn valid_is_in_class(&self, x: &Val, classes: u64) -> Val {
         let (scalar, magnitude) = (self.types.scalar(x.ty), self.magnitude_bits(x));
         let (ty, stored) = (magnitude.ty, significand_bits(scalar));
         // x87 stores the leading one.
@@ -145,14 +161,6 @@ impl Emitter<'_> {
             self.or(&infinity, &self.int(ty, 1)),
             self.or(&infinity, &self.single_bit(ty, fraction - 1)),
         ];
-        // x87 takes an encoding with the wrong leading bit for a signalling NaN.
-        let magnitude = match scalar {
-            Type::X86_FP80 => {
-                let is_invalid = self.and(&self.is_nan(x), &self.icmp(IntPredicate::Ult, &magnitude, &starts[4]));
-                self.select(&is_invalid, &starts[4], &magnitude)
-            }
-            _ => magnitude,
-        };
         let within = |bits: [u32; 6]| {
             let wanted = bits.map(|bit| classes >> bit & 1 == 1);
             let changes = (1..6).filter(|&at| wanted[at] != wanted[at - 1]);
