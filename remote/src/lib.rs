@@ -1,0 +1,1 @@
+//! Carries the protocol between machines, with both ends authenticated.
