@@ -38,8 +38,13 @@ pub fn write_frame(stream: &mut impl Write, message: &impl Serialize) -> Result<
 }
 
 pub fn read_frame<T: DeserializeOwned>(stream: &mut impl Read) -> Result<T> {
+    read_frame_within(stream, MAX_FRAME)
+}
+
+/// Refuses a frame of more than `limit` bytes, before reading any of it.
+pub fn read_frame_within<T: DeserializeOwned>(stream: &mut impl Read, limit: usize) -> Result<T> {
     let length = u32::from_le_bytes(read_word(stream)?) as usize;
-    check_length(length)?;
+    check_length(length, limit)?;
     let mut frame = Vec::with_capacity(length.min(1 << 16));
     if stream.take(length as u64).read_to_end(&mut frame).map_err(stream_error)? < length {
         return Err(Error::Disconnected);
@@ -51,7 +56,7 @@ pub fn read_frame<T: DeserializeOwned>(stream: &mut impl Read) -> Result<T> {
 pub fn encode(bytes: &mut Vec<u8>, message: &impl Serialize) -> Result<usize> {
     let length = bincode::serde::encode_into_std_write(message, bytes, bincode::config::standard())
         .map_err(|error| Error::Malformed(error.to_string()))?;
-    check_length(length)?;
+    check_length(length, MAX_FRAME)?;
     Ok(length)
 }
 
@@ -65,9 +70,9 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     }
 }
 
-fn check_length(length: usize) -> Result<()> {
-    if length > MAX_FRAME {
-        return Err(Error::Malformed(format!("a frame of {length} bytes is over the limit of {MAX_FRAME}")));
+fn check_length(length: usize, limit: usize) -> Result<()> {
+    if length > limit {
+        return Err(Error::Malformed(format!("a frame of {length} bytes is over the limit of {limit}")));
     }
     Ok(())
 }

@@ -4,6 +4,7 @@
 
 mod address;
 mod codec;
+mod confinement;
 mod handshake;
 mod messages;
 mod setup;
@@ -14,7 +15,8 @@ mod writes;
 pub mod x86_64;
 
 pub use address::{Region, RemoteAddr};
-pub use codec::{MAX_FRAME, decode, encode, read_frame, read_greeting, write_frame, write_greeting};
+pub use codec::{MAX_FRAME, decode, encode, read_frame, read_frame_within, read_greeting, write_frame, write_greeting};
+pub use confinement::{Breach, Denial, Limits, Sandbox, SystemCall};
 pub use handshake::{Arenas, Handshake, LazyCalls, TlsReserve};
 pub use messages::{FromSupervisor, ToSupervisor};
 pub use setup::{Ifunc, Names, Program, Reply, Request, ThreadLocal};

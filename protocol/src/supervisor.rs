@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Handshake, RemoteAddr, Reply, Request, Writes};
+use crate::{Breach, Handshake, RemoteAddr, Reply, Request, Writes};
 
 /// The owner of one executor. Any number of threads may call it at once, except that set-up is one
 /// conversation. Dropping it kills the executor.
@@ -84,6 +84,8 @@ pub struct Ending {
 pub enum ExitStatus {
     Exited(u8),
     Signalled(i32),
+    /// Its supervisor killed it, for going beyond its sandbox or its limits.
+    Stopped(Breach),
 }
 
 impl fmt::Display for ExitStatus {
@@ -91,6 +93,7 @@ impl fmt::Display for ExitStatus {
         match self {
             Self::Exited(status) => write!(f, "exited with status {status}"),
             Self::Signalled(signal) => write!(f, "was killed by signal {signal}"),
+            Self::Stopped(breach) => breach.fmt(f),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::{mem, process, ptr};
 
-use farjit_protocol::{Error, ExitStatus, Request, Result};
+use farjit_protocol::{Breach, Error, ExitStatus, Request, Result};
 use libc::{SIGCHLD, SIGCONT, SIGINT, SIGKILL, SIGQUIT, SIGTSTP, SIGWINCH};
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -232,6 +232,9 @@ fn take_default_action(signal: c_int) {
 pub fn exit_as(status: ExitStatus) -> ! {
     match status {
         ExitStatus::Exited(status) => process::exit(status.into()),
+        // The statuses that `timeout` gives, and that a shell gives for a process that the kernel killed.
+        ExitStatus::Stopped(Breach::Time) => process::exit(124),
+        ExitStatus::Stopped(_) => process::exit(128 + SIGKILL),
         ExitStatus::Signalled(signal) => {
             _ = nix::sys::prctl::set_dumpable(false);
             take_default_action(signal);
