@@ -12,4 +12,4 @@ mod startup;
 mod supervisor;
 mod sys;
 
-pub use supervisor::{Launch, LocalSupervisor, SocketSupervisor, WaitPolicy, allowed_cpus, exit_as, serve};
+pub use supervisor::{Launch, LocalSupervisor, SocketSupervisor, Stream, WaitPolicy, allowed_cpus, exit_as, serve};

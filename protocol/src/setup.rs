@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::RemoteAddr;
+use crate::{LaneId, Region, RemoteAddr};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
@@ -17,7 +17,7 @@ pub enum Request {
     LookUpThreadLocals(Names),
     /// Maps private zeroed memory at any distance, answered by [`Reply::Reserved`].
     Reserve { size: u64, align: u64 },
-    /// Sets initial bytes of the TLS reserve, for the main thread and all later ones. The rest is zero.
+    /// Sets initial bytes of the TLS reserve, for the threads that exist and all later ones. The rest is zero.
     InitThreadLocals {
         offset: u64,
         #[serde(with = "serde_bytes")]
@@ -25,6 +25,35 @@ pub enum Request {
     },
     /// Ends set-up and runs the program, just after replying. It must be the last request.
     Start(Program),
+    /// Ends set-up and serves lanes, just after replying. It must be the last request of its batch. Every request but
+    /// this one and `Start` goes on working.
+    Serve,
+    /// Starts a thread that serves this lane, which must be free.
+    OpenLane(LaneId),
+    /// Maps whole private pages exactly here, or is refused if anything is in the way. They start with `contents`,
+    /// and the rest is zero.
+    Map {
+        pages: Region,
+        protection: Protection,
+        #[serde(with = "serde_bytes")]
+        contents: Vec<u8>,
+    },
+    /// Changes whole pages that came from `Map` or `Reserve`.
+    Protect(Region, Protection),
+    /// Frees whole pages that came from `Map` or `Reserve`.
+    Unmap(Region),
+    /// Forgets what the executor wrote to whole pages of the data or zero arena. Data pages show the controller's
+    /// writes again, both old and new.
+    Discard(Region),
+    /// Writes out what the C library holds for standard output and standard error.
+    Flush,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Protection {
+    Read,
+    ReadWrite,
+    ReadExecute,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,10 +1,11 @@
 //! Everything that a controller can ask of a supervisor, wherever that runs.
 
+use std::time::Instant;
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Breach, Handshake, RemoteAddr, Reply, Request, Writes};
+use crate::{Breach, FromLane, Handshake, LaneId, RemoteAddr, Reply, Request, ToLane, Writes};
 
 /// The owner of one executor. Any number of threads may call it at once, except that set-up is one
 /// conversation. Dropping it kills the executor.
@@ -20,6 +21,7 @@ pub trait Supervisor: Send + Sync {
     /// [`Error::Refused`], and set-up can go on.
     fn receive(&self) -> Result<Vec<Reply>>;
 
+    /// Sends requests and waits for their replies. Threads that call this at once take turns.
     fn ask(&self, requests: Vec<Request>) -> Result<Vec<Reply>> {
         self.send(requests)?;
         self.receive()
@@ -46,6 +48,32 @@ pub trait Supervisor: Send + Sync {
 
     /// Waits for the executor to end.
     fn wait(&self) -> Result<Ending>;
+
+    /// Takes the controller's turn on a lane, once [`Request::Serve`] has been answered. One thread at a time may use
+    /// a lane. The deadline matters only to a message so long that the executor must take it in parts.
+    fn send_on(&self, _lane: LaneId, _message: &ToLane, _deadline: Option<Instant>) -> Result<()> {
+        Err(no_service())
+    }
+
+    /// Waits for the executor's turn on a lane, or gives [`Error::Ended`]. After [`Error::TimedOut`] the call is
+    /// still running, and this may be called again.
+    fn receive_on(&self, _lane: LaneId, _deadline: Option<Instant>) -> Result<FromLane> {
+        Err(no_service())
+    }
+
+    /// Copies out of any memory that the executor can read, or gives [`Error::BadAddress`].
+    fn read_memory(&self, _at: RemoteAddr, _into: &mut [u8]) -> Result<()> {
+        Err(no_service())
+    }
+
+    /// Copies into any memory that the executor can write, or gives [`Error::BadAddress`] having written some or none.
+    fn write_memory(&self, _at: RemoteAddr, _bytes: &[u8]) -> Result<()> {
+        Err(no_service())
+    }
+}
+
+fn no_service() -> Error {
+    Error::Refused("this supervisor can only run whole programs".into())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,8 +135,14 @@ pub enum Error {
     Refused(String),
     #[error("the executor {0}")]
     Ended(ExitStatus),
-    #[error("{size} bytes at {at:?} are misaligned or outside the memory shared with the executor")]
+    #[error("{size} bytes at {at:?} are misaligned, or are not memory of the executor that can be used so")]
     BadAddress { at: RemoteAddr, size: u64 },
+    #[error("the executor did not answer in time")]
+    TimedOut,
+    #[error("busy: {0}")]
+    Busy(String),
+    #[error("{0}")]
+    Link(String),
     #[error(
         "the peer speaks version {theirs} of farjit's protocol, and this program version {ours}; use matching builds"
     )]

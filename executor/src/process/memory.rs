@@ -5,9 +5,10 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{io, ptr};
 
-use farjit_protocol::{Error, RemoteAddr, Result};
+use farjit_protocol::{Error, Protection, Region, RemoteAddr, Result};
 use libc::{
-    MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE,
+    MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC,
+    PROT_READ, PROT_WRITE,
 };
 
 use crate::layout::{self, PAGE_SIZE, Part};
@@ -51,6 +52,63 @@ pub(super) fn reserve(size: u64, align: u64) -> Result<RemoteAddr> {
     let start = map_zeros(size.saturating_add(align) as usize)
         .map_err(|cause| Error::Refused(format!("cannot map {size} bytes for the program: {cause}")))?;
     Ok(RemoteAddr((start as u64).next_multiple_of(align)))
+}
+
+pub(super) fn map_at(pages: Region, protection: Protection, contents: &[u8]) -> Result<()> {
+    let (start, size) = whole_pages(pages)?;
+    if contents.len() > size {
+        return Err(Error::Refused(format!("{} bytes do not fit in a mapping of {size}", contents.len())));
+    }
+    let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
+    // SAFETY: the kernel refuses to replace anything, and the contents fit in what it maps.
+    unsafe {
+        check(libc::mmap(start, size, PROT_READ | PROT_WRITE, flags, -1, 0) != MAP_FAILED, "map", pages)?;
+        ptr::copy_nonoverlapping(contents.as_ptr(), start.cast(), contents.len());
+    }
+    protect(pages, protection).inspect_err(|_| _ = unmap(pages))
+}
+
+pub(super) fn protect(pages: Region, protection: Protection) -> Result<()> {
+    let (start, size) = whole_pages(pages)?;
+    let protection = match protection {
+        Protection::Read => PROT_READ,
+        Protection::ReadWrite => PROT_READ | PROT_WRITE,
+        Protection::ReadExecute => PROT_READ | PROT_EXEC,
+    };
+    // SAFETY: the controller vouches that these are pages that it asked for.
+    check(unsafe { libc::mprotect(start, size, protection) } == 0, "protect", pages)
+}
+
+pub(super) fn unmap(pages: Region) -> Result<()> {
+    let (start, size) = whole_pages(pages)?;
+    // SAFETY: the controller vouches that these are pages that it asked for.
+    check(unsafe { libc::munmap(start, size) } == 0, "unmap", pages)
+}
+
+pub(super) fn discard(pages: Region) -> Result<()> {
+    let (start, size) = whole_pages(pages)?;
+    let base = RemoteAddr(BASE.load(Relaxed) as u64);
+    let holds = |arena| layout::region(base, arena).offset_of(pages.start, pages.size).is_some();
+    if !holds(layout::DATA) && !holds(layout::ZERO) {
+        return Err(Error::BadAddress { at: pages.start, size: pages.size });
+    }
+    // SAFETY: these arenas hold only the program's data.
+    check(unsafe { libc::madvise(start, size, libc::MADV_DONTNEED) } == 0, "discard", pages)
+}
+
+fn whole_pages(Region { start, size }: Region) -> Result<(*mut libc::c_void, usize)> {
+    if start.0 == 0 || !(start.0 | size).is_multiple_of(PAGE_SIZE as u64) {
+        return Err(Error::BadAddress { at: start, size });
+    }
+    Ok((start.0 as *mut _, size as usize))
+}
+
+fn check(succeeded: bool, action: &str, Region { start, size }: Region) -> Result<()> {
+    if succeeded {
+        return Ok(());
+    }
+    let cause = io::Error::last_os_error();
+    Err(Error::Refused(format!("cannot {action} {size} bytes at {start:?} in the executor: {cause}")))
 }
 
 fn map_zeros(size: usize) -> io::Result<*mut u8> {

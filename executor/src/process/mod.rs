@@ -126,6 +126,13 @@ fn serve(request: Request, libraries: &mut Libraries, started: &mut Option<Progr
         }
         Request::Reserve { size, align } => return memory::reserve(size, align).map(Reply::Reserved),
         Request::InitThreadLocals { offset, bytes } => tls::init_reserve(offset, &bytes)?,
+        Request::Map { pages, protection, contents } => memory::map_at(pages, protection, &contents)?,
+        Request::Protect(pages, protection) => memory::protect(pages, protection)?,
+        Request::Unmap(pages) => memory::unmap(pages)?,
+        Request::Discard(pages) => memory::discard(pages)?,
+        Request::Serve | Request::OpenLane(_) | Request::Flush => {
+            return Err(Error::Refused("this executor can only run whole programs".into()));
+        }
         Request::Start(mut program) => {
             // Rust's runtime knows an overflow by its address, which must stay at the limit.
             if libraries::find(c"rust_eh_personality").is_none() {

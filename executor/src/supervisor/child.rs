@@ -3,6 +3,7 @@
 //! `posix_spawn` can neither return a pidfd nor tie the child's life to its parent's, so this clones by hand.
 
 use std::ffi::{CString, c_char, c_int, c_void};
+use std::fs::File;
 use std::mem::{self, MaybeUninit};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -15,7 +16,7 @@ use farjit_protocol::{Error, ExitStatus, Result};
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
-use super::Launch;
+use super::{Launch, Stream};
 use crate::startup::{self, Inherited};
 use crate::{marker, sys};
 
@@ -32,6 +33,9 @@ pub(super) struct Child {
 struct Exec<'a> {
     path: &'a CString,
     argv: &'a [*const c_char],
+    envp: *const *const c_char,
+    streams: &'a [Option<OwnedFd>],
+    inherit_descriptors: bool,
     socket: RawFd,
     parent: Pid,
     inherited: Inherited,
@@ -54,10 +58,18 @@ impl Child {
     fn clone_and_exec(executable: &Path, launch: &Launch, socket: RawFd) -> io::Result<Self> {
         let path = CString::new(marker::mark(path::absolute(executable)?.as_os_str().as_bytes(), socket))?;
         let args = launch.args.iter().map(|arg| CString::new(arg.as_bytes())).collect::<Result<Vec<_>, _>>()?;
-        let argv: Vec<_> = args.iter().map(|arg| arg.as_ptr()).chain([ptr::null()]).collect();
+        let variables = launch.environment.iter().flatten();
+        let variables = variables.map(|(name, value)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()));
+        let variables = variables.collect::<Result<Vec<_>, _>>()?;
+        let (argv, envp) = (pointers(&args), pointers(&variables));
+        let streams = launch.streams.iter().map(open_stream).collect::<io::Result<Vec<_>>>()?;
         let mut exec = Exec {
             path: &path,
             argv: &argv,
+            // SAFETY: whoever changes the environment must see to it that no other thread reads it meanwhile.
+            envp: if launch.environment.is_some() { envp.as_ptr() } else { unsafe { environ } },
+            streams: &streams,
+            inherit_descriptors: launch.inherit_descriptors,
             socket,
             parent: Pid::this(),
             inherited: startup::inherited(),
@@ -136,6 +148,21 @@ impl AsFd for Child {
     }
 }
 
+fn pointers(strings: &[CString]) -> Vec<*const c_char> {
+    strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+}
+
+/// A descriptor above the standard ones, so that putting one stream in place cannot close another's source.
+fn open_stream(stream: &Stream) -> io::Result<Option<OwnedFd>> {
+    match stream {
+        Stream::Inherit => Ok(None),
+        Stream::Null => {
+            File::options().read(true).write(true).open("/dev/null")?.as_fd().try_clone_to_owned().map(Some)
+        }
+        Stream::Descriptor(descriptor) => descriptor.try_clone().map(Some),
+    }
+}
+
 extern "C" fn become_executor(exec: *mut c_void) -> c_int {
     // SAFETY: the suspended parent thread lent this `Exec`, whose strings and list are terminated. The
     // descriptors and signal dispositions that change are the child's own copies.
@@ -153,8 +180,14 @@ extern "C" fn become_executor(exec: *mut c_void) -> c_int {
                 libc::close(stream);
             }
         }
-        libc::fcntl(exec.socket, libc::F_SETFD, 0);
-        libc::execve(exec.path.as_ptr(), exec.argv.as_ptr(), environ);
+        let redirect = |(stream, source): (RawFd, &Option<OwnedFd>)| {
+            source.as_ref().is_none_or(|source| libc::dup2(source.as_raw_fd(), stream) == stream)
+        };
+        let hide_others = || libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) == 0;
+        if (0..).zip(exec.streams).all(redirect) && (exec.inherit_descriptors || hide_others()) {
+            libc::fcntl(exec.socket, libc::F_SETFD, 0);
+            libc::execve(exec.path.as_ptr(), exec.argv.as_ptr(), exec.envp);
+        }
         exec.failure = Some(Errno::last());
     }
     127

@@ -66,7 +66,7 @@ impl LocalSupervisor {
         });
         let shared = Arc::clone(&state);
         let monitor = thread::Builder::new()
-            .spawn(move || shared.monitor(&launch, executor_socket))
+            .spawn(move || shared.monitor(launch, executor_socket))
             .map_err(Error::system("start the supervisor's thread"))?;
         let policy = if allowed_cpus() >= CPUS_FOR_POLLING {
             policy
@@ -123,9 +123,9 @@ impl State {
         settled(&self.memory)
     }
 
-    fn monitor(&self, launch: &Launch, socket: UnixStream) {
-        let child = Child::spawn(launch, socket.as_fd());
-        drop(socket);
+    fn monitor(&self, launch: Launch, socket: UnixStream) {
+        let child = Child::spawn(&launch, socket.as_fd());
+        drop((launch, socket));
         let memory = self.memory().ok();
         if let Some(memory) = memory {
             // SAFETY: the supervisor joins this thread before it lets go of the memory.

@@ -8,8 +8,9 @@ mod socket;
 mod witness;
 
 use std::ffi::OsString;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity};
@@ -19,8 +20,7 @@ pub use local::LocalSupervisor;
 pub use relay::exit_as;
 pub use socket::{SocketSupervisor, serve};
 
-/// How to start an executor. It inherits this process's environment and inheritable descriptors, and the
-/// signal state that this process started with.
+/// How to start an executor. It inherits the signal state that this process started with.
 #[derive(Clone, Debug, Default)]
 pub struct Launch {
     /// The program's whole `argv`, starting with its name.
@@ -33,6 +33,30 @@ pub struct Launch {
     /// suits a command with one executor, which it spawns before any other thread.
     pub relay_signals: bool,
     pub wait: WaitPolicy,
+    /// The program's whole environment. The default is this process's.
+    pub environment: Option<Vec<(OsString, OsString)>>,
+    /// Standard input, output and error.
+    pub streams: [Stream; 3],
+    /// Passes on this process's other inheritable descriptors, as a shell would. Otherwise the program has none.
+    pub inherit_descriptors: bool,
+}
+
+/// Where one of the program's standard streams leads.
+#[derive(Clone, Debug, Default)]
+pub enum Stream {
+    /// Where this process's does.
+    #[default]
+    Inherit,
+    /// To `/dev/null`.
+    Null,
+    /// To a file, pipe or socket. The supervisor lets go of it once the executor has started.
+    Descriptor(Arc<OwnedFd>),
+}
+
+impl From<OwnedFd> for Stream {
+    fn from(descriptor: OwnedFd) -> Self {
+        Self::Descriptor(Arc::new(descriptor))
+    }
 }
 
 /// How long each side polls before it sleeps. Neither does when fewer than three CPUs are allowed.

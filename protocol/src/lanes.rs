@@ -1,0 +1,115 @@
+//! What passes over a lane: the conversation between one controller thread and one executor thread.
+//!
+//! The two take strict turns, and the controller speaks first. While the executor waits for the result of a
+//! [`Callback`], the controller may make further calls, to any depth.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{RemoteAddr, Reply, Request, Result};
+
+/// The controller chooses the numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LaneId(pub u32);
+
+impl LaneId {
+    /// The executor's main thread.
+    pub const MAIN: Self = Self(0);
+    /// A thread that runs none of the program, so that requests are served while every other lane is busy.
+    pub const CONTROL: Self = Self(1);
+    /// Where a thread that the program started gets a lane: see [`ToLane::Offer`].
+    pub const DOOR: Self = Self(2);
+    /// The numbers for [`Request::OpenLane`] and [`ToLane::Offer`].
+    pub const OTHERS: std::ops::Range<u32> = 3..1024;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ToLane {
+    /// Answered by [`FromLane::Returned`] or [`FromLane::Threw`], after any number of callbacks.
+    Call(RemoteAddr, Arguments),
+    /// Ends the innermost callback.
+    Return(Returned),
+    /// Ends the innermost callback by throwing an exception that only `catch (...)` matches. With no call to
+    /// unwind to, the executor aborts.
+    Unwind,
+    /// Answered by [`FromLane::Replies`].
+    Requests(Vec<Request>),
+    /// For [`LaneId::DOOR`] only. The next thread that needs a lane takes this one. It answers at the door with its
+    /// first [`Callback`], and hears the rest on the lane.
+    Offer(LaneId),
+    /// Ends a thread that [`Request::OpenLane`] started. Answered by [`FromLane::Left`], after any callbacks from the
+    /// destructors of its thread-locals.
+    End,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FromLane {
+    Returned(Returned),
+    /// An exception left the function, and was caught. The executor lives on.
+    Threw(Exception),
+    Callback(Callback),
+    Replies(Result<Vec<Reply>>),
+    /// The thread has ended, and the lane's number is free.
+    Left,
+}
+
+/// The arguments of a C function, where the System V ABI puts them. Each is in the low bits of its word.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Arguments {
+    /// `rdi`, `rsi`, `rdx`, `rcx`, `r8` and `r9`.
+    pub integers: [u64; 6],
+    /// `xmm0` to `xmm7`.
+    pub floats: [u64; 8],
+    /// From the lowest address up.
+    pub stack: Vec<u64>,
+}
+
+/// The registers in which a C function leaves its result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Returned {
+    /// `rax` and `rdx`.
+    pub integers: [u64; 2],
+    /// `xmm0` and `xmm1`.
+    pub floats: [u64; 2],
+}
+
+/// Code has called a [`HostStub`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Callback {
+    /// The stub's number, or any number at all if the executor lies.
+    pub function: u32,
+    pub arguments: Arguments,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exception {
+    Cpp {
+        /// Mangled, as `type_info::name` gives it.
+        type_name: String,
+        /// Present for a `std::exception`.
+        what: Option<String>,
+    },
+    /// The one that [`ToLane::Unwind`] threw.
+    Host,
+}
+
+/// Code that stands for one of the controller's functions.
+#[derive(Clone, Copy, Debug)]
+pub struct HostStub {
+    /// The address of the executor's symbol [`Self::ENTRY`].
+    pub entry: RemoteAddr,
+    pub function: u32,
+    /// How many words of arguments are on the stack.
+    pub stack_words: u32,
+}
+
+impl HostStub {
+    pub const ENTRY: &str = "farjit.host";
+
+    /// x86-64 code that runs at any address.
+    pub fn encode(self) -> Vec<u8> {
+        const MOV_R11: &[u8] = &[0x49, 0xbb];
+        const JUMP_TO_NEXT_WORD: &[u8] = &[0xff, 0x25, 0, 0, 0, 0];
+        let (function, words) = (self.function.to_le_bytes(), self.stack_words.to_le_bytes());
+        [MOV_R11, &function, &words, JUMP_TO_NEXT_WORD, &self.entry.0.to_le_bytes()].concat()
+    }
+}
