@@ -1,6 +1,7 @@
 //! farjit's compilers: LLVM IR to Cranelift IR (CLIF), and CLIF to machine code by either tier.
 #![forbid(unsafe_code)]
 
+pub mod adopt;
 pub mod backend;
 mod clif;
 pub mod lower;
