@@ -13,7 +13,9 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::isa::unwind::UnwindInst;
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
-use cranelift_codegen::{CodegenError, CompiledCode, Context, FinalizedMachExceptionHandler, FinalizedRelocTarget};
+use cranelift_codegen::{
+    CodegenError, CompiledCode, Context, FinalizedMachExceptionHandler, FinalizedRelocTarget, RegClass,
+};
 use farjit_link::{Artifact, RelocationKind};
 use farjit_protocol::CpuFeatures;
 use rustc_hash::FxHashSet;
@@ -22,7 +24,7 @@ use super::lsda::LandingSite;
 use super::output::{Output, resolve};
 use super::shape::shape;
 use super::unwind::SavedRegister;
-use super::{Error, policy};
+use super::{Error, dispatch, policy};
 use crate::x86::{DIV_EDX, UD2};
 use crate::{Clif, PREFETCH};
 
@@ -77,6 +79,7 @@ impl Cranelift {
                 let is_shallow = dominator_depth(&mut context) <= policy::MAX_OPTIMISED_DEPTH;
                 context.optimize(if is_shallow { &*optimiser } else { &*back_end }, control)?;
                 shape(&mut context, self.features);
+                dispatch::make_rooms(&mut context.func);
             }
             let code = context.compile(&*back_end, control).map_err(|error| error.inner)?;
             package(clif, code, &static_thread_locals, &mut self.output)
@@ -120,6 +123,11 @@ const EXTENSIONS: [(CpuFeatures, &str); 12] = [
     (CpuFeatures::BMI2, "has_bmi2"),
     (CpuFeatures::LZCNT, "has_lzcnt"),
 ];
+
+/// What a front end that makes its own CLIF is told about the target.
+pub fn front_end_isa(features: CpuFeatures) -> OwnedTargetIsa {
+    create_isa(features, Effort::Optimised)
+}
 
 fn create_isa(features: CpuFeatures, effort: Effort) -> OwnedTargetIsa {
     let mut flags = settings::builder();
@@ -243,6 +251,8 @@ fn package(
             .ok_or(Error::Cranelift("a prefetch has an unknown form".into()))?;
     }
 
+    dispatch::fill_rooms(&mut code, compiled);
+
     for site in buffer.call_sites() {
         if let Some(&FinalizedMachExceptionHandler::Tag(tag, pad_offset)) = site.exception_handlers.first() {
             output.landing_sites.push(LandingSite { return_offset: site.ret_addr, pad_offset, tag: tag.as_u32() });
@@ -253,7 +263,8 @@ fn package(
     for (end, step) in &buffer.unwind_info {
         match *step {
             UnwindInst::DefineNewFrame { offset_downward_to_clobbers, .. } => saved_bytes = offset_downward_to_clobbers,
-            UnwindInst::SaveReg { clobber_offset, reg } => {
+            // Only foreign conventions save vector registers, and the unwinder restores none.
+            UnwindInst::SaveReg { clobber_offset, reg } if reg.class() == RegClass::Int => {
                 let depth = saved_bytes - clobber_offset;
                 output.prologue.saved.push(SavedRegister { end: *end, encoding: reg.hw_enc(), depth });
             }

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod cranelift;
+mod dispatch;
 mod fingerprint;
 mod flow;
 mod lsda;
@@ -16,6 +17,7 @@ use farjit_protocol::CpuFeatures;
 
 use crate::Clif;
 pub use baseline::LOOP_ENTRIES_SECTION;
+pub use cranelift::front_end_isa;
 pub use fingerprint::fingerprint;
 pub use policy::Tiering;
 pub use tierup::{Callee, Callees, Goal, Progress};

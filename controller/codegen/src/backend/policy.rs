@@ -85,3 +85,8 @@ pub fn max_frame_growth(calls: Option<u32>, own_bytes: u32) -> u32 {
 
 /// A loop of fewer instructions than this is given registers of its own, for its constants too.
 pub const TIGHT_LOOP_INSTRUCTIONS: usize = 200;
+
+/// A block that reaches a table jump within this many instructions, and that this many hot blocks jump to, is an
+/// interpreter's dispatch.
+pub const DISPATCH_INSTRUCTIONS: usize = 6;
+pub const FEWEST_DISPATCH_SITES: usize = 3;
