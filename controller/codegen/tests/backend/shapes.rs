@@ -2,8 +2,8 @@
 
 use std::hash::{DefaultHasher, Hasher};
 
-use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
+use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{InstBuilder, JumpTableData, MemFlagsData, Value};
 use farjit_codegen::backend::{Callee, Callees, Compiler, Goal, Progress, Tiering, fingerprint};
 use farjit_codegen::{Clif, Name};
 use farjit_link::{Artifact, SymbolRef};
@@ -58,6 +58,37 @@ fn chain(blocks: u64) -> Clif {
             code.at_end().ins().brif(value, next, &arguments, next, &arguments);
             code.enter(next)[0]
         })
+    })
+}
+
+/// Runs the words of its memory as a program. Word `n` multiplies the result by `n + 2` and adds 1, and any word of
+/// `handlers` or more ends it.
+fn interpreter(handlers: u64) -> Clif {
+    function(|code, memory| {
+        let (dispatch, exit) = (code.block(&[I64, I64, I32]), code.block(&[]));
+        let handlers: Vec<_> = (0..handlers).map(|_| code.block(&[])).collect();
+        let go_on = |code: &mut Builder, at: Value, result: Value| {
+            let (opcode, step) = (code.at_end().ins().load(I32, MemFlagsData::new(), at, 0), code.integer(I64, 8));
+            let next = code.at_end().ins().iadd(at, step);
+            code.at_end().ins().jump(dispatch, &block_arguments(&[next, result, opcode]));
+        };
+        let zero = code.integer(I64, 0);
+        go_on(code, memory, zero);
+        let [next, result, opcode] = code.enter(dispatch)[..] else { unreachable!() };
+        let dfg = &mut code.clif.function.dfg;
+        let edges: Vec<_> = handlers.iter().map(|&handler| dfg.block_call(handler, &[])).collect();
+        let table = JumpTableData::new(dfg.block_call(exit, &[]), &edges);
+        let table = dfg.jump_tables.push(table);
+        code.at_end().ins().br_table(opcode, table);
+        for (factor, handler) in (2..).zip(handlers) {
+            code.enter(handler);
+            let (factor, one) = (code.integer(I64, factor), code.integer(I64, 1));
+            let product = code.at_end().ins().imul(result, factor);
+            let sum = code.at_end().ins().iadd(product, one);
+            go_on(code, next, sum);
+        }
+        code.enter(exit);
+        result
     })
 }
 
@@ -153,4 +184,20 @@ fn a_fingerprint_ignores_only_the_numbers_of_symbols() {
     assert_eq!(print([9, 4], 1), (hash, vec![symbol(9), symbol(4)]));
     assert_ne!(print([5, 5], 1).0, hash);
     assert_ne!(print([5, 6], 2).0, hash);
+}
+
+#[test]
+fn each_handler_of_an_interpreter_has_its_own_dispatch() {
+    let artifact = Compiler::new(host_features()).optimise(&interpreter(6)).unwrap();
+    // The distances of a table jump are added to its base, and the sum is jumped to.
+    let is_table_jump = |code: &&[u8]| {
+        matches!(code, [0x03 | 0x01, _, 0xff, 0xe0..=0xe7, _] | [0x03 | 0x01, _, 0x41, 0xff, 0xe0..=0xe7])
+    };
+    assert!(artifact.sections[0].bytes.windows(5).filter(is_table_jump).count() > 6);
+
+    let mut program = [3, 0, 5, 5, 1, 4, 2, 0, 6];
+    let expected = program[..8].iter().fold(0, |result, opcode| result * (opcode + 2) + 1);
+    let mut arena = Arena::new();
+    let entry = arena.load(&artifact)[0];
+    assert_eq!(arena.call(entry, &mut program), expected);
 }
