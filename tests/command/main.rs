@@ -15,7 +15,6 @@ mod errors;
 mod generated;
 mod inputs;
 mod laziness;
-mod library;
 mod lli;
 mod process;
 mod programs;
@@ -37,7 +36,6 @@ fn main() {
         generated::trials,
         inputs::trials,
         laziness::trials,
-        library::trials,
         lli::trials,
         process::trials,
         programs::trials,

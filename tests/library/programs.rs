@@ -1,4 +1,4 @@
-//! What only the library can arrange. This binary is then its own executor.
+//! Whole programs that the library runs.
 
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
@@ -6,8 +6,6 @@ use std::sync::{Arc, Mutex};
 use farjit::{ExitStatus, Input, Jit, Namespace, Options, SpeculationQuery, Supervisor};
 use farjit_executor::{Launch, LocalSupervisor, SocketSupervisor};
 use farjit_ir::{Body, Cfg, GlobalId, Module};
-
-trials![a_program_runs_over_a_socket_pair, the_speculation_query_is_replaceable];
 
 /// It gives 42, by way of a library, data and two first calls.
 const PROGRAM: &str = r#"
@@ -40,6 +38,7 @@ fn run(executor: impl Supervisor + 'static, options: Options) {
     assert_eq!(finished.unwrap().status, ExitStatus::Exited(42));
 }
 
+#[test]
 fn a_program_runs_over_a_socket_pair() {
     let (near, far) = UnixStream::pair().unwrap();
     let supervisor = std::thread::spawn(|| farjit_executor::serve(&spawn(), far));
@@ -58,6 +57,7 @@ impl SpeculationQuery for Recorder {
     }
 }
 
+#[test]
 fn the_speculation_query_is_replaceable() {
     let recorder = Arc::new(Recorder::default());
     run(spawn(), Options { speculation: Some(recorder.clone()), background_threads: Some(1), ..Options::default() });

@@ -1,0 +1,135 @@
+//! `farjit run`.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{ArgMatches, Args};
+use farjit::{Jit, Namespace, Result};
+use farjit_executor::{Launch, LocalSupervisor, exit_as};
+
+use crate::compiling::Compiling;
+use crate::{input, report};
+
+#[derive(Args)]
+pub struct Run {
+    /// IR text or bitcode, an object, an archive, or C, C++ or Rust source; - for standard input
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    /// The program's arguments
+    args: Vec<OsString>,
+
+    /// Load a shared library first
+    #[arg(long, alias = "load", value_name = "LIB")]
+    dlopen: Vec<PathBuf>,
+    /// Link another IR module
+    #[arg(long, value_name = "FILE")]
+    extra_module: Vec<PathBuf>,
+    /// Link another object
+    #[arg(long, value_name = "FILE")]
+    extra_object: Vec<PathBuf>,
+    /// Link the members of an archive that are wanted
+    #[arg(long, value_name = "FILE")]
+    extra_archive: Vec<PathBuf>,
+    /// Start here
+    #[arg(long, value_name = "NAME", default_value = "main")]
+    entry_function: String,
+    /// What the program sees as argv[0], in place of FILE
+    #[arg(long, value_name = "TEXT")]
+    fake_argv0: Option<OsString>,
+
+    #[command(flatten)]
+    compiling: Compiling,
+    /// Print counts and times to standard error at the end
+    #[arg(long)]
+    stats: bool,
+
+    /// Put later extra modules in this group, whose own definitions come first for them
+    #[arg(long, value_name = "NAME", hide_short_help = true)]
+    jd: Vec<String>,
+
+    /// Chooses among LLVM's engines, and has no effect
+    #[arg(long = "force-interpreter", aliases = IGNORED_SWITCHES, hide = true)]
+    _ignored_switch: bool,
+    /// Chooses among LLVM's engines, and has no effect
+    #[arg(long = "jit-kind", aliases = IGNORED_OPTIONS, hide = true)]
+    _ignored_option: Option<OsString>,
+
+    /// The group of each extra module.
+    #[arg(skip)]
+    groups: Vec<Namespace>,
+}
+
+const IGNORED_SWITCHES: [&str; 8] = [
+    "verify-machineinstrs",
+    "remote-mcjit",
+    "use-mcjit",
+    "enable-cache-manager",
+    "disable-core-files",
+    "emulated-tls",
+    "fast-isel",
+    "global-isel",
+];
+
+const IGNORED_OPTIONS: [&str; 10] = [
+    "float-abi",
+    "mcjit-remote-process",
+    "jit-linker",
+    "lljit-platform",
+    "orc-runtime",
+    "relocation-model",
+    "code-model",
+    "frame-pointer",
+    "regalloc",
+    "march",
+];
+
+pub fn run(arguments: &Run) -> Result<ExitCode> {
+    // Reading may wait for a terminal or a compiler, and until it is done Ctrl-C is for this process.
+    let inputs = arguments.files().map(|(path, namespace)| input::read(path, namespace, arguments.compiling.level));
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+
+    let executor = LocalSupervisor::spawn(Launch { args: arguments.argv(), relay_signals: true, ..Launch::default() })?;
+    let jit = Jit::new(executor, arguments.compiling.options());
+    let finished = jit.run(&inputs, &arguments.dlopen, &arguments.entry_function, |error| report(error))?;
+    if arguments.stats {
+        let _ = io::stderr().write_all(finished.stats().to_string().as_bytes());
+    }
+    exit_as(finished.status)
+}
+
+/// For each `--extra-module`, the group that the last `--jd` before it names. lli calls the first group `main`.
+fn module_groups(names: &[String], matches: &ArgMatches) -> Vec<Namespace> {
+    let places = |id| matches.indices_of(id).into_iter().flatten();
+    let group = |module| {
+        let (_, name) = places("jd").zip(names).take_while(|&(place, _)| place < module).last()?;
+        let first_mention = names.iter().position(|other| other == name).filter(|_| name != "main")?;
+        Some(Namespace(first_mention as u32 + 1))
+    };
+    places("extra_module").map(|module| group(module).unwrap_or(Namespace::MAIN)).collect()
+}
+
+impl Run {
+    /// Takes what clap's derived reader cannot: the words after the file, and the order of the flags.
+    pub fn complete(&mut self, args: Vec<OsString>, matches: &ArgMatches) {
+        self.args = args;
+        self.groups = module_groups(&self.jd, matches);
+    }
+
+    /// Every file to link, in order, with its group.
+    fn files(&self) -> impl Iterator<Item = (&Path, Namespace)> {
+        let modules = self.extra_module.iter().zip(self.groups.iter().copied());
+        let native = self.extra_object.iter().chain(&self.extra_archive).map(|file| (file, Namespace::MAIN));
+        [(&self.file, Namespace::MAIN)]
+            .into_iter()
+            .chain(modules)
+            .chain(native)
+            .map(|(file, group)| (file.as_path(), group))
+    }
+
+    fn argv(&self) -> Vec<OsString> {
+        let name = self.fake_argv0.clone().unwrap_or_else(|| self.file.clone().into());
+        std::iter::once(name).chain(self.args.iter().cloned()).collect()
+    }
+}

@@ -1,0 +1,3 @@
+//! Tests of the library, a file for each topic. This binary is its own executor.
+
+mod programs;
