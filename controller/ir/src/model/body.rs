@@ -48,6 +48,21 @@ impl Body {
         &self.insts[self.blocks[block.index()].end as usize - 1]
     }
 
+    /// Makes each block anew: `replace` is given every instruction in turn, and pushes what is to stand in its place.
+    /// It may add values and calls to the body, whose instructions are absent meanwhile.
+    pub fn rebuild(&mut self, mut replace: impl FnMut(&mut Self, Block, Inst, &mut Vec<Inst>)) {
+        let old = std::mem::take(&mut self.insts);
+        let mut new = Vec::with_capacity(old.len());
+        for block in 0..self.blocks.len() {
+            let (Range { start, end }, first) = (self.blocks[block].clone(), new.len() as u32);
+            for &inst in &old[start as usize..end as usize] {
+                replace(self, Block::new(block), inst, &mut new);
+            }
+            self.blocks[block] = first..new.len() as u32;
+        }
+        self.insts = new;
+    }
+
     /// Visits a block once for each edge to it.
     #[inline]
     pub fn for_each_successor(&self, block: Block, mut visit: impl FnMut(Block)) {
@@ -82,7 +97,7 @@ impl Body {
 
     /// Replaces each value that `op` uses, a phi's included.
     #[inline]
-    pub(crate) fn map_operands(&mut self, op: &mut Op, map: impl Fn(Value) -> Value) {
+    pub fn map_operands(&mut self, op: &mut Op, map: impl Fn(Value) -> Value) {
         let Values { lists, arms, .. } = &mut self.values;
         let one = |operand: &mut Value| *operand = map(*operand);
         match op {

@@ -3,8 +3,10 @@
 
 mod attributes;
 mod body;
+mod edits;
 mod ids;
 mod layout;
+mod level;
 mod module;
 mod op;
 mod types;
@@ -14,6 +16,7 @@ pub use attributes::*;
 pub use body::*;
 pub use ids::*;
 pub use layout::*;
+pub use level::*;
 pub use module::*;
 pub use op::*;
 pub use types::*;

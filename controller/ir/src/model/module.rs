@@ -3,9 +3,10 @@
 use std::ops::Index;
 use std::sync::Arc;
 
+use super::edits::{Definition, Edits};
 use crate::{
-    Align, Attributes, Body, CallConv, Cfg, ComdatId, Error, GlobalId, Initializer, List, Pool, Position, Result, Type,
-    Types, bitcode, limits, text, verify,
+    Align, Attributes, Body, CallConv, Cfg, ComdatId, Error, GlobalId, Initializer, Level, List, Pool, Position,
+    Result, Type, Types, bitcode, limits, text, verify,
 };
 
 /// The contents of a module file, such as a `Vec<u8>` or a mapping.
@@ -105,8 +106,11 @@ pub(crate) trait Decoder: Send + Sync {
 }
 
 pub struct Module {
+    /// How much effort its code gets.
+    pub level: Level,
     name: String,
-    declarations: Declarations,
+    pub(super) declarations: Declarations,
+    pub(crate) edits: Edits,
     decoder: Box<dyn Decoder>,
 }
 
@@ -140,7 +144,7 @@ impl Module {
             text::index(source)
         };
         let (declarations, decoder) = indexed.map_err(|error| error.in_file(name))?;
-        Ok(Self { name: name.into(), declarations, decoder })
+        Ok(Self { level: Level::default(), name: name.into(), declarations, edits: Edits::default(), decoder })
     }
 
     pub fn file_name(&self) -> &str {
@@ -161,15 +165,23 @@ impl Module {
         (0..self.globals.len()).map(GlobalId::new)
     }
 
-    /// Decodes and verifies a function.
+    /// Decodes and verifies a function, and applies the passes' rewrites.
     pub fn body(&self, function: GlobalId) -> Result<(Body, Cfg)> {
         let decode = || {
             if !self[function].defined || !matches!(self[function].kind, GlobalKind::Function { .. }) {
                 return Err(Error::malformed("it has no body"));
             }
-            let body = self.decoder.body(self, function)?;
-            let cfg = Cfg::new(&body);
-            verify::body(self, &body, &cfg)?;
+            let (mut body, mut cfg) = match self.edits.definitions.get(&function) {
+                None => {
+                    let body = self.decoder.body(self, function)?;
+                    let cfg = Cfg::new(&body);
+                    verify::body(self, &body, &cfg)?;
+                    (body, cfg)
+                }
+                Some(Definition::Body(body)) => (Body::clone(body), verify::edited_body(self, body)?),
+                Some(_) => return Err(Error::malformed("it has no body")),
+            };
+            self.rewrite(&mut body, &mut cfg)?;
             Ok((body, cfg))
         };
         decode().map_err(|error| self.locate(error, function))
@@ -189,12 +201,20 @@ impl Module {
         if !self[global].defined || matches!(self[global].kind, GlobalKind::Function { .. }) {
             return Err(Error::malformed("it has no initialiser"));
         }
-        self.decoder.initializer(self, global)
+        match self.edits.definitions.get(&global) {
+            None => self.decoder.initializer(self, global),
+            Some(Definition::Initializer(given)) => verify::edited_initializer(self, given).map(|()| *given.clone()),
+            Some(_) => Err(Error::malformed("it has no initialiser")),
+        }
     }
 
     /// How many bytes of the file a definition takes: a measure of its size that needs no decoding.
     pub fn encoded_size(&self, global: GlobalId) -> usize {
-        self.decoder.encoded_size(global)
+        if self.is_from_source(global) { self.decoder.encoded_size(global) } else { 0 }
+    }
+
+    fn is_from_source(&self, global: GlobalId) -> bool {
+        global.index() < self.globals.len() - self.edits.added
     }
 
     /// The place in the text that [`crate::Inst::offset`] names. Bitcode has none.
@@ -205,7 +225,8 @@ impl Module {
     /// Says in which file and global `error` arose, unless it knows better.
     #[cold]
     pub fn locate(&self, error: Error, global: GlobalId) -> Error {
-        let error = error.in_file(&self.name).at(self.decoder.global_position(global));
+        let position = self.is_from_source(global).then(|| self.decoder.global_position(global)).flatten();
+        let error = error.in_file(&self.name).at(position);
         match self[global].kind {
             GlobalKind::Function { .. } => error.in_function(self.name(global)),
             _ => error.in_global(self.name(global)),

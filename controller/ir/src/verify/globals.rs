@@ -1,7 +1,9 @@
 //! Initialisers, the targets of aliases and the resolvers of ifuncs.
 
-use super::Scope;
-use crate::{Error, GlobalId, GlobalKind, Initializer, Module, Op, Result, TypeKind, ValueKind, limits};
+use rustc_hash::FxHashSet;
+
+use super::{Scope, structure};
+use crate::{Error, GlobalId, GlobalKind, Initializer, Linkage, Module, Op, Result, TypeKind, ValueKind, limits};
 
 pub(crate) fn initializer(module: &Module, global: GlobalId, initializer: &Initializer) -> Result<()> {
     let scope = check_values(module, initializer)?;
@@ -21,6 +23,33 @@ pub(crate) fn initializer(module: &Module, global: GlobalId, initializer: &Initi
         );
     }
     Ok(())
+}
+
+/// Checks what [`initializer`] takes for granted.
+pub(crate) fn edited_initializer(module: &Module, Initializer { values, root }: &Initializer) -> Result<()> {
+    require!(root.index() < values.defs.len(), "its initialiser is a value that does not exist");
+    structure::values(module, values)
+}
+
+/// Checks every header after a pass, and the definitions that passes have given.
+pub(crate) fn edited_globals(module: &Module) -> Result<()> {
+    let mut names = FxHashSet::default();
+    for id in module.global_ids() {
+        let (global, name) = (&module[id], module.name(id));
+        let mut check = || {
+            require!(name.is_empty() || names.insert(name), "a pass has given two globals this name");
+            let is_function = matches!(global.kind, GlobalKind::Function { .. });
+            require!(!is_function || module.types.signature(global.ty).is_some(), "its type is not a function's");
+            let is_external = matches!(global.linkage, Linkage::External | Linkage::ExternWeak);
+            require!(global.defined || is_external, "a pass has left it with no definition, but not external");
+            Ok(())
+        };
+        check().map_err(|error| module.locate(error, id))?;
+    }
+    module.edited_globals().filter(|&id| module[id].defined).try_for_each(|id| match module[id].kind {
+        GlobalKind::Function { .. } => module.body(id).map(drop),
+        _ => module.initializer(id).map(drop),
+    })
 }
 
 fn check_values<'a>(module: &'a Module, Initializer { values, root }: &'a Initializer) -> Result<Scope<'a>> {

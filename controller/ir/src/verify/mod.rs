@@ -18,11 +18,12 @@ mod constants;
 mod flow;
 mod globals;
 mod operations;
+mod structure;
 mod uses;
 
 use std::fmt;
 
-pub(crate) use globals::initializer;
+pub(crate) use globals::{edited_globals, edited_initializer, initializer};
 
 use crate::{Block, Body, Cfg, Error, Inst, Module, Op, Result, Type, TypeKind, Types, Value, Values};
 
@@ -107,6 +108,13 @@ fn is_float(kind: &TypeKind) -> bool {
 
 fn is_pointer(kind: &TypeKind) -> bool {
     matches!(kind, TypeKind::Pointer { .. })
+}
+
+/// Verifies a body that no reader vouches for, and gives its graph.
+pub(crate) fn edited_body(module: &Module, edited: &Body) -> Result<Cfg> {
+    structure::body(module, edited)?;
+    let cfg = Cfg::new(edited);
+    body(module, edited, &cfg).map(|()| cfg)
 }
 
 pub(crate) fn body(module: &Module, body: &Body, cfg: &Cfg) -> Result<()> {
