@@ -61,7 +61,7 @@ impl Adopted {
         }
         let pad = Pad { clauses: vec![Clause::Catch(0)], cleanup: false };
         let exceptions = self.catches.then(|| Exceptions { personality, types: vec![None], pads: vec![pad] });
-        Clif { function, thunks: Vec::new(), entry: None, exceptions, traits: Traits::default() }
+        Clif { function, thunks: Vec::new(), entry: None, exceptions, traits: Traits::default(), inlined: Vec::new() }
     }
 }
 

@@ -13,6 +13,16 @@ pub struct Clif {
     pub entry: Option<Thunk>,
     pub exceptions: Option<Exceptions>,
     pub traits: Traits,
+    /// The functions that the inliner has copied in, in the order in which it did so.
+    pub inlined: Vec<Inlined>,
+}
+
+/// One inlined call. The numbers are origins: see [`crate::backend::Origins`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Inlined {
+    /// That of the copy of the callee's instruction 0.
+    pub first: u32,
+    pub call: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -24,6 +24,9 @@ pub struct Artifact {
     pub sections: Vec<Section>,
     /// What [`Target::Symbol`] indexes. Nothing else in an artifact depends on the link that it joins.
     pub symbols: Vec<SymbolRef>,
+    /// The compiler's note of where its code came from, for backtraces. The linker does not read it.
+    #[serde(with = "serde_bytes")]
+    pub origins: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -24,7 +24,7 @@ use super::lsda::LandingSite;
 use super::output::{Output, resolve};
 use super::shape::shape;
 use super::unwind::SavedRegister;
-use super::{Error, dispatch, policy};
+use super::{Error, dispatch, origins, policy};
 use crate::x86::{DIV_EDX, UD2};
 use crate::{Clif, PREFETCH};
 
@@ -71,6 +71,7 @@ impl Cranelift {
         let mut context = self.context.take().unwrap_or_else(|| Box::new(Context::new()));
         context.clear();
         context.func.clone_from(&clif.function);
+        origins::ensure(&mut context.func);
         let static_thread_locals = expand_static_thread_locals(&mut context.func);
 
         let compile = || {
@@ -258,6 +259,9 @@ fn package(
             output.landing_sites.push(LandingSite { return_offset: site.ret_addr, pad_offset, tag: tag.as_u32() });
         }
     }
+
+    let known = buffer.get_srclocs_sorted().iter().filter(|stretch| !stretch.loc.is_default());
+    output.origins.extend(known.map(|stretch| (stretch.start, stretch.loc.bits())));
 
     let mut saved_bytes = 0;
     for (end, step) in &buffer.unwind_info {

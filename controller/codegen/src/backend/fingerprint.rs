@@ -12,7 +12,7 @@ use crate::{Clif, Exceptions, Name, Thunk};
 /// Returns the symbols that it names outside [`UnitId::RUNTIME`]. Functions with the same hash have the same artifact,
 /// once each symbol in one's list is replaced by that at the same place in the other's.
 pub fn fingerprint(clif: &Clif, hasher: &mut impl Hasher) -> Vec<SymbolRef> {
-    let Clif { function, thunks, entry, exceptions, traits } = clif;
+    let Clif { function, thunks, entry, exceptions, traits, inlined: _ } = clif;
     let mut symbols = Vec::new();
     let mut places = FxHashMap::default();
     let mut neutral = |symbol: SymbolRef| {

@@ -6,6 +6,7 @@ mod dispatch;
 mod fingerprint;
 mod flow;
 mod lsda;
+mod origins;
 mod output;
 mod policy;
 mod shape;
@@ -19,6 +20,7 @@ use crate::Clif;
 pub use baseline::LOOP_ENTRIES_SECTION;
 pub use cranelift::front_end_isa;
 pub use fingerprint::fingerprint;
+pub use origins::Origins;
 pub use policy::Tiering;
 pub use tierup::{Callee, Callees, Goal, Progress};
 
@@ -45,6 +47,14 @@ impl Compiler {
     /// Compiles in one quick pass, or leaves the function to [`Self::optimise`].
     pub fn baseline(&mut self, clif: &Clif, tiering: Tiering) -> Option<Artifact> {
         self.baseline.compile(clif, tiering).ok()
+    }
+
+    /// The same code as [`Self::baseline`] makes, with its [`Origins`].
+    pub fn traced_baseline(&mut self, clif: &Clif, tiering: Tiering) -> Option<Artifact> {
+        self.baseline.notes_origins = true;
+        let artifact = self.baseline(clif, tiering);
+        self.baseline.notes_origins = false;
+        artifact
     }
 
     /// Compiles as well as is possible in time that is about linear in the function's size.

@@ -4,9 +4,9 @@ use cranelift_codegen::ir::{ExternalName, Function, LibCall};
 use farjit_link::{Artifact, Relocation, RelocationKind, Section, SectionKind, SymbolRef, Target};
 use rustc_hash::FxHashMap;
 
-use super::Error;
 use super::lsda::{self, LandingSite};
 use super::unwind::{self, Prologue};
+use super::{Error, origins};
 use crate::x86::INT3;
 use crate::{Clif, Name, Thunk, runtime};
 
@@ -35,6 +35,8 @@ pub struct Output {
     pub prologue: Prologue,
     /// In order of address.
     pub landing_sites: Vec<LandingSite>,
+    /// Where each stretch of code starts and its origin, if that is being noted.
+    pub origins: Vec<(u32, u32)>,
     symbols: Symbols,
     relocations: Vec<Relocation>,
     /// The field, the kind of reference and the thunk.
@@ -45,6 +47,7 @@ impl Output {
     pub fn clear(&mut self) {
         self.prologue.saved.clear();
         self.landing_sites.clear();
+        self.origins.clear();
         self.symbols.list.clear();
         self.symbols.indices.clear();
         self.relocations.clear();
@@ -82,7 +85,9 @@ impl Output {
             unwind::Handler { personality: self.symbols.target(exceptions.personality), table }
         });
         sections.push(unwind::section(&self.prologue, start, length, handler));
-        Artifact { sections, symbols: self.symbols.list.clone() }
+        let origins =
+            if self.origins.is_empty() { Vec::new() } else { origins::encode(&clif.inlined, &self.origins, start) };
+        Artifact { sections, symbols: self.symbols.list.clone(), origins }
     }
 
     /// Returns all the code, and where `body` starts in it.

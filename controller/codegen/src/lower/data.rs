@@ -24,7 +24,7 @@ pub fn variable(unit: &Unit, global: GlobalId) -> Result<Artifact> {
     // With no alignment stated, LLVM gives large variables enough for vector loads.
     let preferred = if info.size > 16 && declared.section.is_empty() { info.align.max(16) } else { info.align };
     let section = Section::zeroed(kind, declared.align.map_or(preferred, |align| align.bytes()), info.size);
-    let mut artifact = Artifact { sections: vec![section], symbols: Vec::new() };
+    let mut artifact = Artifact { sections: vec![section], ..Artifact::default() };
     if !zeroed {
         let initializer = unit.module.initializer(global)?;
         let evaluator = Evaluator::new(unit, &initializer.values);

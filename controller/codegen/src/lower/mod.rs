@@ -28,6 +28,17 @@ pub trait Environment {
     fn assemble(&self, unit: UnitId, source: &str, entry: &str) -> std::result::Result<SymbolRef, String>;
 }
 
+/// The first of each run of CLIF instructions, with the [`farjit_ir::Inst::offset`] of the IR that gave it.
+#[derive(Default)]
+pub struct Trace(Vec<(u32, Option<u32>)>);
+
+impl Trace {
+    /// The function's entry and the like stand for no instruction.
+    pub fn offset(&self, inst: cranelift_codegen::ir::Inst) -> Option<u32> {
+        self.0[..self.0.partition_point(|&(first, _)| first <= inst.as_bits())].last()?.1
+    }
+}
+
 /// A module, as one unit of a link for one CPU.
 pub struct Unit {
     module: Arc<Module>,
@@ -46,9 +57,25 @@ impl Unit {
     }
 
     /// Lowers a function. The same body always gives the same CLIF.
-    pub fn function(&self, mut body: Body, cfg: Cfg, environment: &dyn Environment) -> Result<Clif> {
+    pub fn function(&self, body: Body, cfg: Cfg, environment: &dyn Environment) -> Result<Clif> {
+        self.lower(body, cfg, environment, None)
+    }
+
+    /// Lowers a function as [`Self::function`] does, and says which IR each CLIF instruction stands for.
+    pub fn traced_function(&self, body: Body, cfg: Cfg, environment: &dyn Environment) -> Result<(Clif, Trace)> {
+        let mut trace = Trace::default();
+        Ok((self.lower(body, cfg, environment, Some(&mut trace))?, trace))
+    }
+
+    fn lower(
+        &self,
+        mut body: Body,
+        cfg: Cfg,
+        environment: &dyn Environment,
+        trace: Option<&mut Trace>,
+    ) -> Result<Clif> {
         passes::promote_allocas(&self.module, &mut body, &cfg);
-        function::lower(self, &body, &cfg, environment).map_err(|error| self.module.locate(error, body.function))
+        function::lower(self, &body, &cfg, environment, trace).map_err(|error| self.module.locate(error, body.function))
     }
 
     /// The first contents of a variable, as an artifact of one section.

@@ -25,7 +25,14 @@ impl Builder {
     pub fn new(signature: Signature) -> (Self, Vec<Value>) {
         let types: Vec<_> = signature.params.iter().map(|parameter| parameter.value_type).collect();
         let function = Function::with_name_signature(UserFuncName::default(), signature);
-        let clif = Clif { function, thunks: Vec::new(), entry: None, exceptions: None, traits: Traits::default() };
+        let clif = Clif {
+            function,
+            thunks: Vec::new(),
+            entry: None,
+            exceptions: None,
+            traits: Traits::default(),
+            inlined: Vec::new(),
+        };
         let mut builder = Self { clif, current: Block::from_u32(0) };
         let entry = builder.block(&types);
         let parameters = builder.enter(entry);

@@ -130,7 +130,7 @@ fn an_extra_artifact_has_its_sections_placed_and_its_frames_listed() {
         Section::zeroed(SectionKind::Counters, 4, 4),
         Section::new(SectionKind::Unwind, 4, [*cie, *fde].concat(), vec![to_section(28, 0)]),
     ];
-    let artifact = Artifact { sections, symbols: Vec::new() };
+    let artifact = Artifact { sections, ..Artifact::default() };
     let linked = pretend.batch(|linker, host, writes| linker.link_extra(f, &artifact, host, writes)).unwrap();
     assert_eq!(linked.sections[1], handshake().arenas.counters.start);
     assert_eq!(linked.entry().offset(pretend.int(linked.entry()) as u64), linked.sections[1]);

@@ -213,7 +213,7 @@ pub fn code(instructions: &[(&[u8], RelocationKind, SymbolRef)]) -> Artifact {
     }
     bytes.push(0xc3);
     let symbols = instructions.iter().map(|&(.., symbol)| symbol).collect();
-    Artifact { sections: vec![Section::new(SectionKind::Code, 16, bytes, relocations)], symbols }
+    Artifact { sections: vec![Section::new(SectionKind::Code, 16, bytes, relocations)], symbols, origins: Vec::new() }
 }
 
 /// Five bytes.
@@ -227,7 +227,7 @@ pub fn load_address(symbol: SymbolRef) -> (&'static [u8], RelocationKind, Symbol
 }
 
 pub fn data(bytes: &[u8]) -> Artifact {
-    Artifact { sections: vec![Section::new(SectionKind::Data, 1, bytes.to_vec(), Vec::new())], symbols: Vec::new() }
+    Artifact { sections: vec![Section::new(SectionKind::Data, 1, bytes.to_vec(), Vec::new())], ..Artifact::default() }
 }
 
 pub fn pointers(symbols: &[SymbolRef]) -> Artifact {
@@ -239,7 +239,7 @@ pub fn pointers(symbols: &[SymbolRef]) -> Artifact {
     };
     let relocations = (0..symbols.len() as u32).map(pointer).collect();
     let section = Section::new(SectionKind::Data, 8, vec![0; 8 * symbols.len()], relocations);
-    Artifact { sections: vec![section], symbols: symbols.to_vec() }
+    Artifact { sections: vec![section], symbols: symbols.to_vec(), origins: Vec::new() }
 }
 
 /// Runs a tool in a folder that holds `inputs`, and returns the file `out` that it makes.

@@ -160,6 +160,7 @@ impl Emitter<'_> {
     pub fn detours(&mut self) {
         while let Some(Detour { label, moves, target, landing_site }) = self.edges.detours.pop() {
             self.asm.bind(label);
+            self.note_origin_of_block(target.0);
             if let Some(site) = landing_site {
                 self.output.landing_sites[site].pad_offset = self.asm.position();
             }

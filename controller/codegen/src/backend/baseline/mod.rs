@@ -38,6 +38,8 @@ pub struct Declined;
 type Emitted = Result<(), Declined>;
 
 pub struct Baseline {
+    /// Whether artifacts are to say where their code came from.
+    pub notes_origins: bool,
     features: CpuFeatures,
     flow: Flow,
     liveness: Liveness,
@@ -51,7 +53,7 @@ pub struct Baseline {
 impl Baseline {
     pub fn new(features: CpuFeatures) -> Self {
         let (flow, liveness, asm, frame, edges, pool, output) = Default::default();
-        Self { features, flow, liveness, asm, frame, edges, pool, output }
+        Self { notes_origins: false, features, flow, liveness, asm, frame, edges, pool, output }
     }
 
     pub fn compile(&mut self, clif: &Clif, tiering: Tiering) -> Result<Artifact, Declined> {
@@ -91,6 +93,7 @@ impl Baseline {
             dfg: &function.dfg,
             features: self.features,
             strict_fp: clif.traits.strict_fp,
+            notes_origins: self.notes_origins,
             tiering,
             flow: &self.flow,
             steps: &self.liveness.steps,
@@ -121,6 +124,7 @@ struct Emitter<'a> {
     dfg: &'a DataFlowGraph,
     features: CpuFeatures,
     strict_fp: bool,
+    notes_origins: bool,
     tiering: Tiering,
     flow: &'a Flow,
     steps: &'a [Step],
@@ -142,6 +146,23 @@ impl<'a> Emitter<'a> {
             [self.steps_before[first_block as usize] as usize..self.steps_before[last_block as usize + 1] as usize]
     }
 
+    #[inline(always)]
+    fn note_origin(&mut self, step: &Step) {
+        if self.notes_origins {
+            self.output.origins.push((self.asm.position(), step.inst.as_u32()));
+        }
+    }
+
+    /// For code that leads into a block.
+    #[inline]
+    fn note_origin_of_block(&mut self, position: u32) {
+        if self.notes_origins
+            && let Some(step) = self.steps_of(position, position).first()
+        {
+            self.note_origin(step);
+        }
+    }
+
     fn function(&mut self) -> Emitted {
         let entry = self.function.layout.entry_block().ok_or(Declined)?;
         let checkpoints = self.checkpoint_labels();
@@ -152,6 +173,9 @@ impl<'a> Emitter<'a> {
             if !self.flow.continues_previous(position) {
                 self.forget_registers();
             }
+            if node.block != entry {
+                self.note_origin_of_block(position);
+            }
             self.count(node, checkpoints);
             if node.block == entry {
                 self.receive_parameters(entry)?;
@@ -160,6 +184,7 @@ impl<'a> Emitter<'a> {
             }
             for step in self.steps_of(position, position) {
                 self.registers.unlock_all();
+                self.note_origin(step);
                 self.instruction(step)?;
             }
             self.frame.end_block(position);

@@ -8,6 +8,7 @@ use cranelift_codegen::ir::instructions::InstructionMapper;
 use cranelift_codegen::ir::*;
 use cranelift_codegen::packed_option::PackedOption;
 
+use crate::backend::origins;
 use crate::{Clif, Name};
 
 /// The copy of each value that has one.
@@ -32,6 +33,8 @@ pub struct Copier<'a> {
     /// What the source's first exception tag becomes.
     first_tag: u32,
     first_thunk: u32,
+    /// The origin of a copy of the source's instruction 0.
+    first_origin: u32,
     functions: SecondaryMap<FuncRef, PackedOption<FuncRef>>,
     signatures: SecondaryMap<SigRef, PackedOption<SigRef>>,
     globals: SecondaryMap<GlobalValue, PackedOption<GlobalValue>>,
@@ -40,7 +43,7 @@ pub struct Copier<'a> {
 impl<'a> Copier<'a> {
     /// Gives `target` the source's thunks and landing pads. The personalities must agree, and so must the types that
     /// both number.
-    pub fn new(source: &'a Clif, target: &mut Clif, slots: &'a [StackSlot]) -> Self {
+    pub fn new(source: &'a Clif, target: &mut Clif, slots: &'a [StackSlot], first_origin: u32) -> Self {
         let first_thunk = target.thunks.len() as u32;
         target.thunks.extend_from_slice(&source.thunks);
         let first_tag = target.exceptions.as_ref().map_or(0, |exceptions| exceptions.pads.len() as u32);
@@ -53,7 +56,7 @@ impl<'a> Copier<'a> {
             (Some(_), None) => {}
         }
         let (functions, signatures, globals) = Default::default();
-        Self { source, slots, first_tag, first_thunk, functions, signatures, globals }
+        Self { source, slots, first_tag, first_thunk, first_origin, functions, signatures, globals }
     }
 
     /// Fills the block `to`, which is in the layout and empty. `blocks` says where each edge leads.
@@ -77,6 +80,7 @@ impl<'a> Copier<'a> {
             let copy = target.dfg.make_inst(data);
             target.dfg.make_inst_results(copy, source.dfg.ctrl_typevar(inst));
             target.layout.append_inst(copy, to);
+            origins::set(target, copy, self.first_origin + inst.as_u32());
             for (&result, &copied) in source.dfg.inst_results(inst).iter().zip(target.dfg.inst_results(copy)) {
                 values[result] = copied.into();
             }

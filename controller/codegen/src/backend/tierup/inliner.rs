@@ -14,8 +14,8 @@ use super::Callees;
 use super::copier::{self, Copier, Values};
 use super::profile::{Loops, Profile};
 use crate::backend::output::resolve;
-use crate::backend::policy;
-use crate::{Clif, Name};
+use crate::backend::{origins, policy};
+use crate::{Clif, Inlined, Name};
 
 /// `calls` is how often the function has been called, if that is known.
 pub fn inline_hot_calls(clif: &mut Clif, profile: &mut Profile, calls: Option<u32>, callees: &dyn Callees) {
@@ -28,7 +28,8 @@ pub fn inline_hot_calls(clif: &mut Clif, profile: &mut Profile, calls: Option<u3
     let work: f64 = blocks.iter().map(|&b| profile.counts[b] * function.layout.block_insts(b).count() as f64).sum();
     let frame_budget = policy::max_frame_growth(calls, function.fixed_stack_size());
     let (sites, bodies, slots) = Default::default();
-    let mut inliner = Inliner { clif, profile, callees, sites, bodies, slots, frame_budget };
+    let mut inliner =
+        Inliner { clif, profile, callees, sites, bodies, slots, frame_budget, next_origin: origins::FIRST_INLINED };
     inliner.find_sites(&blocks, 0);
 
     let mut budget = policy::inlining_budget(instructions);
@@ -85,6 +86,7 @@ struct Inliner<'a> {
     /// The stack slots for each depth. Two functions at the same depth never run at the same time.
     slots: [Vec<StackSlot>; policy::MAX_INLINING_DEPTH],
     frame_budget: u32,
+    next_origin: u32,
 }
 
 impl Inliner<'_> {
@@ -165,7 +167,10 @@ impl Inliner<'_> {
             return;
         };
         let exits = self.split_after(site.inst, calling);
-        let mut copier = Copier::new(callee, self.clif, &self.slots[site.depth]);
+        let first = self.next_origin;
+        self.next_origin += source.dfg.num_insts() as u32;
+        self.clif.inlined.push(Inlined { first, call: origins::get(&self.clif.function, site.inst) });
+        let mut copier = Copier::new(callee, self.clif, &self.slots[site.depth], first);
         let function = &mut self.clif.function;
 
         let mut copies = SecondaryMap::<Block, PackedOption<Block>>::new();

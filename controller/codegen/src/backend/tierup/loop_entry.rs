@@ -28,8 +28,9 @@ pub fn cut(baseline: &mut Baseline, mut clif: Clif, loops: &Loops, profile: &Pro
 
     let signature = Signature { params: vec![AbiParam::new(types::I64)], ..source.signature.clone() };
     let function = Function::with_name_signature(source.name.clone(), signature);
-    let mut result = Clif { function, thunks: Vec::new(), entry: None, exceptions: None, traits: clif.traits };
-    let mut copier = Copier::new(&clif, &mut result, &[]);
+    let mut result =
+        Clif { function, thunks: Vec::new(), entry: None, exceptions: None, traits: clif.traits, inlined: Vec::new() };
+    let mut copier = Copier::new(&clif, &mut result, &[], 0);
     let function = &mut result.function;
     let entry = function.dfg.make_block();
     let frame = function.dfg.append_block_param(entry, types::I64);

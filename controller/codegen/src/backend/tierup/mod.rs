@@ -13,7 +13,7 @@ use farjit_link::SymbolRef;
 use self::profile::{Loops, Profile};
 use super::baseline::Baseline;
 use super::flow::{ENTRY_COUNTER, FIRST_LOOP_COUNTER, Flow};
-use super::{Tiering, policy};
+use super::{Tiering, origins, policy};
 use crate::Clif;
 
 /// What optimised code is to replace.
@@ -124,6 +124,7 @@ pub fn prepare(
         return clif;
     }
     clif.function.dfg.resolve_all_aliases();
+    origins::number(&mut clif.function);
     let loops = Loops::of(&clif.function);
     let mut profile = Profile::apply(&mut clif.function, &loops, counters);
     if let Goal::Loop(number) = goal {

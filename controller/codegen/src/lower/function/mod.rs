@@ -23,7 +23,7 @@ use self::exceptions::PadTable;
 use self::operands::Slot;
 use super::abi::{Abi, Entry, Prototype};
 use super::ops::Emitter;
-use super::{Environment, Unit};
+use super::{Environment, Trace, Unit};
 use crate::{Clif, Traits};
 
 pub struct Lowering<'a> {
@@ -48,9 +48,16 @@ pub struct Lowering<'a> {
     pads: PadTable,
     /// A buffer for each call that returns twice and has yet to be lowered.
     snapshots: Vec<ir::Value>,
+    trace: Option<&'a mut Trace>,
 }
 
-pub fn lower(unit: &Unit, body: &Body, cfg: &Cfg, environment: &dyn Environment) -> Result<Clif> {
+pub fn lower(
+    unit: &Unit,
+    body: &Body,
+    cfg: &Cfg,
+    environment: &dyn Environment,
+    trace: Option<&mut Trace>,
+) -> Result<Clif> {
     let module = &*unit.module;
     let declared = &module[body.function];
     let (GlobalKind::Function { conv, attributes }, Some(signature)) =
@@ -99,6 +106,7 @@ pub fn lower(unit: &Unit, body: &Body, cfg: &Cfg, environment: &dyn Environment)
         edges: Edges::default(),
         pads: PadTable::default(),
         snapshots: (0..survey.returning_twice).map(|_| e.snapshot_buffer()).collect(),
+        trace,
     };
     for (at, argument) in arguments.into_iter().enumerate() {
         lowering.define(Value::new(at), argument);
@@ -107,6 +115,7 @@ pub fn lower(unit: &Unit, body: &Body, cfg: &Cfg, environment: &dyn Environment)
         true => Some(lowering.naked_entry()?),
         false => lowering.blocks(cfg).map(|()| lowering.entry.thunk())?,
     };
+    lowering.note(None);
     let handles_own_frame = moves_frame || entry.is_some();
     let traits = Traits {
         handles_own_frame,
@@ -116,7 +125,7 @@ pub fn lower(unit: &Unit, body: &Body, cfg: &Cfg, environment: &dyn Environment)
     };
     let exceptions = lowering.exceptions()?;
     e.close_frame();
-    Ok(Clif { entry, thunks: e.take_thunks(), function: e.b.finish(), exceptions, traits })
+    Ok(Clif { entry, thunks: e.take_thunks(), function: e.b.finish(), exceptions, traits, inlined: Vec::new() })
 }
 
 impl Lowering<'_> {
@@ -138,19 +147,30 @@ impl Lowering<'_> {
         bypassed.into_iter().try_for_each(|block| self.block(block))
     }
 
+    /// Says what the CLIF from here on stands for.
+    #[inline]
+    fn note(&mut self, inst: Option<&Inst>) {
+        if let Some(trace) = &mut self.trace {
+            trace.0.push((self.e.b.function().dfg.num_insts() as u32, inst.map(|inst| inst.offset)));
+        }
+    }
+
     fn block(&mut self, block: Block) -> Result<()> {
-        self.start_block(block);
         let mut rest = self.body.block(block);
+        self.note(rest.first());
+        self.start_block(block);
         let (before, last_three) = rest.split_at(rest.len().saturating_sub(3));
         let table_jump = self.table_jump(last_three);
         if table_jump.is_some() {
             rest = before;
         }
         while let [inst, ..] = rest {
+            self.note(Some(inst));
             let lowered = self.instruction(block, rest).map_err(|error| error.at(self.module.position(inst.offset)))?;
             self.e.release_scratch();
             rest = &rest[lowered..];
         }
+        self.note(last_three.last());
         table_jump.map_or(Ok(()), |jump| self.jump_through_table(block, jump))
     }
 }

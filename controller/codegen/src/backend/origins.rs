@@ -1,0 +1,86 @@
+//! Says which CLIF instruction each stretch of machine code came from.
+//!
+//! An *origin* is an instruction's number in its function as that was lowered. Since lowering can be repeated, the number
+//! leads on to a source line when someone asks, and yet stays right in a cache when lines move. Baseline code can be
+//! made again too, so it keeps no table. Optimised code depends on a profile that is long gone, so it does.
+
+use cranelift_codegen::ir::{Function, Inst, RelSourceLoc, SourceLoc};
+use gimli::leb128;
+
+use crate::Inlined;
+
+/// The origins of inlined instructions count from here, one copy after another.
+pub const FIRST_INLINED: u32 = 1 << 30;
+
+/// Gives each instruction its own number as its origin.
+pub fn number(function: &mut Function) {
+    let count = function.dfg.num_insts() as u32;
+    function.srclocs.resize(count as usize);
+    (0..count).for_each(|origin| set(function, Inst::from_u32(origin), origin));
+}
+
+pub fn set(function: &mut Function, inst: Inst, origin: u32) {
+    function.srclocs[inst] = RelSourceLoc::new(origin);
+}
+
+pub fn get(function: &Function, inst: Inst) -> u32 {
+    function.srclocs[inst].expand(SourceLoc::new(0)).bits()
+}
+
+/// Makes sure that Cranelift will report origins.
+pub fn ensure(function: &mut Function) {
+    if function.srclocs.is_empty() {
+        number(function);
+    }
+    function.params.ensure_base_srcloc(SourceLoc::new(0));
+}
+
+/// The table for one artifact.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Origins {
+    /// Where each stretch of the code starts, in order, with its origin.
+    pub rows: Vec<(u32, u32)>,
+    /// In order of their first origins.
+    pub inlined: Vec<Inlined>,
+}
+
+impl Origins {
+    /// The instructions that an origin stands for, outermost first. Each but the last is a call that was inlined, and
+    /// the next lies in its callee.
+    pub fn path(&self, mut origin: u32) -> Vec<Inst> {
+        let (mut path, mut copies) = (Vec::new(), &self.inlined[..]);
+        while let [earlier @ .., copy] = &copies[..copies.partition_point(|copy| copy.first <= origin)] {
+            path.push(origin - copy.first);
+            (origin, copies) = (copy.call, earlier);
+        }
+        path.push(origin);
+        path.into_iter().rev().map(Inst::from_bits).collect()
+    }
+
+    /// Reads [`farjit_link::Artifact::origins`].
+    pub fn decode(bytes: &[u8]) -> Self {
+        let mut bytes = gimli::EndianSlice::new(bytes, gimli::LittleEndian);
+        let mut pair = || Some([leb128::read::signed(&mut bytes).ok()?, leb128::read::signed(&mut bytes).ok()?]);
+        let [copies, _] = pair().unwrap_or_default();
+        let mut pairs = std::iter::from_fn(pair).scan((0u32, 0u32), |last, [first, second]| {
+            *last = (last.0.wrapping_add(first as u32), last.1.wrapping_add(second as u32));
+            Some(*last)
+        });
+        let inlined = pairs.by_ref().take(copies as usize).map(|(first, call)| Inlined { first, call }).collect();
+        Self { inlined, rows: pairs.collect() }
+    }
+}
+
+/// The two counts, and then each pair as its difference from the last. `start` is added to the rows' offsets.
+pub fn encode(inlined: &[Inlined], rows: &[(u32, u32)], start: u32) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(3 * rows.len());
+    let mut put = |pair: [u32; 2]| pair.map(|number| leb128::write::signed(&mut bytes, (number as i32).into()).ok());
+    put([inlined.len() as u32, rows.len() as u32]);
+    let copies = inlined.iter().map(|copy| (copy.first, copy.call));
+    let mut last = (0, 0);
+    for pair in copies.chain(rows.iter().map(|&(offset, origin)| (start + offset, origin))) {
+        put([pair.0.wrapping_sub(last.0), pair.1.wrapping_sub(last.1)]);
+        last = pair;
+    }
+    bytes
+}
