@@ -8,6 +8,7 @@ mod layout;
 mod mailbox;
 mod marker;
 mod process;
+mod sandbox;
 mod startup;
 mod supervisor;
 mod sys;

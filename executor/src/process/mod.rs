@@ -25,6 +25,7 @@ use farjit_protocol::{
 };
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 
+use crate::sandbox::Confinement;
 use crate::sys::{self, SignalSet};
 use crate::{layout, startup};
 use libraries::Libraries;
@@ -56,7 +57,8 @@ fn take_name(path: &CStr) {
 
 /// Serves requests until one starts the program, and leaves no descriptor open.
 fn set_up(socket: UnixStream) -> Result<Program> {
-    let (files, blocked_signals) = receive_files(&socket)?;
+    let (files, terms, blocked_signals) = receive_files(&socket)?;
+    let mut confinement = terms.map(Confinement::receive).transpose()?;
     sys::mask_signals(libc::SIG_SETMASK, blocked_signals);
     let mut opening = Vec::new();
     write_greeting(&mut opening)?;
@@ -71,8 +73,10 @@ fn set_up(socket: UnixStream) -> Result<Program> {
     loop {
         let requests: Vec<Request> = read_frame(&mut reader)?;
         let mut program = None;
-        let replies: Result<Vec<Reply>> =
-            requests.into_iter().map(|request| serve(request, &mut libraries, &mut program)).collect();
+        let replies: Result<Vec<Reply>> = requests
+            .into_iter()
+            .map(|request| serve(request, &mut libraries, &mut confinement, &mut program))
+            .collect();
         write_frame(&mut &socket, &replies)?;
         if let (Some(program), Ok(_)) = (program, replies) {
             return Ok(program);
@@ -80,18 +84,20 @@ fn set_up(socket: UnixStream) -> Result<Program> {
     }
 }
 
-fn receive_files(socket: &UnixStream) -> Result<([OwnedFd; 2], SignalSet)> {
+/// The memory files may be followed by a socket that holds the terms of a confinement.
+fn receive_files(socket: &UnixStream) -> Result<([OwnedFd; 2], Option<OwnedFd>, SignalSet)> {
     let mut blocked_signals = [0; size_of::<SignalSet>()];
     let mut buffers = [IoSliceMut::new(&mut blocked_signals)];
-    let mut space = nix::cmsg_space!([RawFd; 2]);
+    let mut space = nix::cmsg_space!([RawFd; 3]);
     let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::empty())
         .map_err(Error::system("hear from the supervisor"))?;
     let Ok(Some(ControlMessageOwned::ScmRights(files))) = message.cmsgs().map(|mut messages| messages.next()) else {
         return Err(Error::Disconnected);
     };
-    let files: [RawFd; 2] = files.try_into().map_err(|_| Error::Malformed("expected two files".into()))?;
     // SAFETY: the kernel has just made these descriptors, so nothing else owns them.
-    Ok((files.map(|file| unsafe { OwnedFd::from_raw_fd(file) }), SignalSet::from_ne_bytes(blocked_signals)))
+    let mut files = files.into_iter().map(|file| unsafe { OwnedFd::from_raw_fd(file) });
+    let memory = files.next().zip(files.next()).ok_or_else(|| Error::Malformed("expected two files".into()))?;
+    Ok((memory.into(), files.next(), SignalSet::from_ne_bytes(blocked_signals)))
 }
 
 fn describe(base: RemoteAddr) -> Result<Handshake> {
@@ -110,12 +116,23 @@ fn describe(base: RemoteAddr) -> Result<Handshake> {
     })
 }
 
-fn serve(request: Request, libraries: &mut Libraries, started: &mut Option<Program>) -> Result<Reply> {
+fn serve(
+    request: Request,
+    libraries: &mut Libraries,
+    confinement: &mut Option<Confinement>,
+    started: &mut Option<Program>,
+) -> Result<Reply> {
+    // Rust's runtime knows an overflow by its address, which must stay at the limit.
+    if matches!(request, Request::Start(_)) && libraries::find(c"rust_eh_personality").is_none() {
+        stack::add_headroom();
+    }
+    confinement.iter_mut().try_for_each(|confinement| confinement.admit(&request))?;
     match request {
         Request::LoadLibrary(path) => libraries.load(path)?,
         Request::LoadImage(image) => libraries.load_image(&image)?,
         Request::LookUp(names) => {
-            let find = |name| symbols::supplied(name).or_else(|| libraries.search(name, || libraries::find(name)));
+            let supplied = |name| symbols::supplied(name).or_else(|| confinement.as_ref()?.substitute(name));
+            let find = |name| supplied(name).or_else(|| libraries.search(name, || libraries::find(name)));
             return Ok(Reply::Addresses(
                 names.iter().map(find).map(|found| found.map(|at| RemoteAddr(at as u64))).collect(),
             ));
@@ -134,10 +151,6 @@ fn serve(request: Request, libraries: &mut Libraries, started: &mut Option<Progr
             return Err(Error::Refused("this executor can only run whole programs".into()));
         }
         Request::Start(mut program) => {
-            // Rust's runtime knows an overflow by its address, which must stay at the limit.
-            if libraries::find(c"rust_eh_personality").is_none() {
-                stack::add_headroom();
-            }
             libraries::clear_error();
             interpose::install(program.interposed.drain(..).map(|(name, at)| (name.into_vec(), at.0 as usize)))?;
             *started = Some(program);

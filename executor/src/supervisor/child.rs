@@ -36,6 +36,7 @@ struct Exec<'a> {
     envp: *const *const c_char,
     streams: &'a [Option<OwnedFd>],
     inherit_descriptors: bool,
+    detach: bool,
     socket: RawFd,
     parent: Pid,
     inherited: Inherited,
@@ -55,6 +56,15 @@ impl Child {
             .map_err(|cause| Error::system(&format!("start the executor {}", executable.display()))(cause))
     }
 
+    /// For a child that has not been reaped, so that its id cannot have passed to another process.
+    pub(super) fn open(pid: Pid) -> nix::Result<Self> {
+        // SAFETY: the call reads no memory, and what it returns is a new descriptor.
+        unsafe {
+            let pidfd = Errno::result(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0))?;
+            Ok(Self { pid, pidfd: OwnedFd::from_raw_fd(pidfd as RawFd) })
+        }
+    }
+
     fn clone_and_exec(executable: &Path, launch: &Launch, socket: RawFd) -> io::Result<Self> {
         let path = CString::new(marker::mark(path::absolute(executable)?.as_os_str().as_bytes(), socket))?;
         let args = launch.args.iter().map(|arg| CString::new(arg.as_bytes())).collect::<Result<Vec<_>, _>>()?;
@@ -70,6 +80,7 @@ impl Child {
             envp: if launch.environment.is_some() { envp.as_ptr() } else { unsafe { environ } },
             streams: &streams,
             inherit_descriptors: launch.inherit_descriptors,
+            detach: launch.detach,
             socket,
             parent: Pid::this(),
             inherited: startup::inherited(),
@@ -172,7 +183,10 @@ extern "C" fn become_executor(exec: *mut c_void) -> c_int {
         if Pid::parent() != exec.parent {
             return 1;
         }
-        if !exec.inherited.ignores_sigpipe {
+        if exec.detach {
+            libc::setsid();
+            (1..32).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
+        } else if !exec.inherited.ignores_sigpipe {
             libc::signal(libc::SIGPIPE, libc::SIG_DFL);
         }
         for (stream, was_closed) in (0..).zip(exec.inherited.closed_streams) {

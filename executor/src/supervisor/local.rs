@@ -6,18 +6,20 @@
 use std::io::{BufReader, IoSlice};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use farjit_protocol::{
-    Ending, Error, Event, Handshake, RemoteAddr, Reply, Request, Result, Supervisor, Writes, read_frame, read_greeting,
-    write_frame,
+    Ending, Error, Event, Handshake, RemoteAddr, Reply, Request, Result, Supervisor, Writes, read_frame_within,
+    read_greeting, write_frame,
 };
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
 use super::child::{self, Child};
+use super::guard::Guard;
 use super::memory::SharedMemory;
 use super::relay::{self, Relay};
 use super::{Launch, WaitPolicy, allowed_cpus, lock};
@@ -28,12 +30,17 @@ use crate::startup;
 /// a thread with real work off its CPU.
 const CPUS_FOR_POLLING: usize = 3;
 
+/// Room for a handshake, or for the text of a refusal.
+const SPARE_REPLY_BYTES: usize = 1 << 16;
+
 pub struct LocalSupervisor {
     state: Arc<State>,
     monitor: Option<JoinHandle<()>>,
     writer: Mutex<UnixStream>,
     reader: Mutex<BufReader<UnixStream>>,
     handshake: OnceLock<Result<Handshake>>,
+    /// What the replies to the last batch may take.
+    reply_bytes: AtomicUsize,
     controller_spin: Duration,
 }
 
@@ -43,6 +50,7 @@ struct State {
     memory: OnceLock<Result<SharedMemory>>,
     inbox: Inbox,
     relay: Option<Relay>,
+    guard: Option<Guard>,
     /// Set once the monitor is ready for the program to run.
     child: OnceLock<Result<Child>>,
     ending: OnceLock<Result<Ending>>,
@@ -51,7 +59,7 @@ struct State {
 
 impl LocalSupervisor {
     /// Starts an executor without waiting for it. If it cannot be started, the handshake says why.
-    pub fn spawn(launch: Launch) -> Result<Self> {
+    pub fn spawn(mut launch: Launch) -> Result<Self> {
         let (socket, executor_socket) =
             UnixStream::pair().map_err(Error::system("create a socket for the executor"))?;
         let reader = socket.try_clone().map_err(Error::system("create a socket for the executor"))?;
@@ -60,6 +68,7 @@ impl LocalSupervisor {
             memory: OnceLock::new(),
             inbox: Inbox::default(),
             relay: launch.relay_signals.then(Relay::new),
+            guard: Guard::new(&mut launch)?,
             child: OnceLock::new(),
             ending: OnceLock::new(),
             dropped: OnceLock::new(),
@@ -73,13 +82,14 @@ impl LocalSupervisor {
         } else {
             WaitPolicy { program_spin: Duration::ZERO, controller_spin: Duration::ZERO }
         };
-        _ = state.memory.set(share_memory(&socket, policy));
+        _ = state.memory.set(share_memory(&socket, policy, state.guard.as_ref()));
         let supervisor = Self {
             state,
             monitor: Some(monitor),
             writer: Mutex::new(socket),
             reader: Mutex::new(BufReader::new(reader)),
             handshake: OnceLock::new(),
+            reply_bytes: AtomicUsize::new(0),
             controller_spin: policy.controller_spin,
         };
         supervisor.state.memory()?;
@@ -96,21 +106,40 @@ impl LocalSupervisor {
             .map_or_else(|error| error, |ending| Error::Ended(ending.status))
     }
 
+    /// Waits on the executor's socket, for no longer than its limits allow.
+    fn converse<T>(&self, exchange: impl FnOnce() -> Result<T>) -> Result<T> {
+        match &self.state.guard {
+            Some(guard) => guard.awaiting_reply(exchange),
+            None => exchange(),
+        }
+        .map_err(|error| self.explain(error))
+    }
+
     fn base(&self) -> Result<RemoteAddr> {
         Ok(self.handshake()?.arenas.code.start)
     }
 }
 
 /// Sends the executor its files, and the signals that it is to leave blocked.
-fn share_memory(socket: &UnixStream, policy: WaitPolicy) -> Result<SharedMemory> {
+fn share_memory(socket: &UnixStream, policy: WaitPolicy, guard: Option<&Guard>) -> Result<SharedMemory> {
     let (memory, files) = SharedMemory::create()?;
     memory.mailbox().program_spin_nanos.store(policy.program_spin.as_nanos().try_into().unwrap_or(u32::MAX), Relaxed);
     let blocked_signals = startup::inherited().blocked_signals.to_ne_bytes();
-    let rights = [ControlMessage::ScmRights(&files.each_ref().map(AsRawFd::as_raw_fd))];
+    let terms = guard.map_or(Ok(None), |guard| guard.prepare(&files))?;
+    let sent: Vec<_> = files.iter().map(AsRawFd::as_raw_fd).chain(terms.as_ref().map(AsRawFd::as_raw_fd)).collect();
+    let rights = [ControlMessage::ScmRights(&sent)];
     match sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(&blocked_signals)], &rights, MsgFlags::MSG_NOSIGNAL, None) {
         // The handshake explains an executor that has already gone.
         Ok(_) | Err(nix::Error::EPIPE) => Ok(memory),
         Err(cause) => Err(Error::system("send the executor its memory")(cause)),
+    }
+}
+
+/// More than the reply to a request takes. A byte of it can decode to dozens, so the executor is held to this.
+fn reply_bytes(request: &Request) -> usize {
+    match request {
+        Request::LookUp(names) | Request::LookUpThreadLocals(names) => 32 * (names.iter().count() + 1),
+        _ => 32,
     }
 }
 
@@ -131,6 +160,10 @@ impl State {
             // SAFETY: the supervisor joins this thread before it lets go of the memory.
             unsafe { child::mark_at_thread_exit(&memory.mailbox().owner) };
         }
+        let child = match &self.guard {
+            Some(guard) => child.and_then(|child| guard.start(child)),
+            None => child,
+        };
         // Not before the spawn: the executor must inherit the signals that are ignored.
         let relay = self.relay.as_ref().map(|relay| (relay, relay::catch_signals()));
         _ = self.child.set(child);
@@ -138,6 +171,7 @@ impl State {
             Some((relay, caught)) => relay.run(caught, child),
             None => child.wait(),
         });
+        let status = status.map(|status| self.guard.as_ref().map_or(status, |guard| guard.explain(status)));
         _ = self
             .ending
             .set(status.map(|status| Ending { status, has_descendants: memory.is_some_and(SharedMemory::is_in_use) }));
@@ -153,7 +187,7 @@ impl Supervisor for LocalSupervisor {
     fn handshake(&self) -> Result<&Handshake> {
         let read = || {
             let reader = &mut *lock(&self.reader);
-            read_greeting(reader).and_then(|()| read_frame(reader)?).map_err(|error| self.explain(error))
+            self.converse(|| read_greeting(reader).and_then(|()| read_frame_within(reader, SPARE_REPLY_BYTES)?))
         };
         self.handshake.get_or_init(read).as_ref().map_err(Error::clone)
     }
@@ -165,12 +199,14 @@ impl Supervisor for LocalSupervisor {
         if matches!(requests.last(), Some(Request::Start(_))) {
             settled(&self.state.child)?;
         }
-        write_frame(&mut *lock(&self.writer), &requests).map_err(|error| self.explain(error))
+        self.reply_bytes.store(requests.iter().map(reply_bytes).sum(), Relaxed);
+        self.converse(|| write_frame(&mut *lock(&self.writer), &requests))
     }
 
     fn receive(&self) -> Result<Vec<Reply>> {
         self.handshake()?;
-        read_frame(&mut *lock(&self.reader)).map_err(|error| self.explain(error))?
+        let limit = self.reply_bytes.load(Relaxed) + SPARE_REPLY_BYTES;
+        self.converse(|| read_frame_within(&mut *lock(&self.reader), limit))?
     }
 
     fn write(&self, writes: &Writes) -> Result<()> {

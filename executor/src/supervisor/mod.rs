@@ -1,6 +1,7 @@
 //! Supervisors: the local one, which owns an executor, and the two ends of a socket that leads to one.
 
 mod child;
+mod guard;
 mod local;
 mod memory;
 mod relay;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use farjit_protocol::{Limits, Sandbox};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
@@ -39,6 +41,12 @@ pub struct Launch {
     pub streams: [Stream; 3],
     /// Passes on this process's other inheritable descriptors, as a shell would. Otherwise the program has none.
     pub inherit_descriptors: bool,
+    /// Starts the program in a session of its own, with no signal ignored.
+    pub detach: bool,
+    /// Confines the program. It then gets only the variables that this names, and no descriptors but its streams.
+    pub sandbox: Option<Sandbox>,
+    /// Going beyond one ends the executor with [`farjit_protocol::ExitStatus::Stopped`].
+    pub limits: Limits,
 }
 
 /// Where one of the program's standard streams leads.

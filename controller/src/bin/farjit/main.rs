@@ -4,6 +4,7 @@ mod arguments;
 mod cache;
 mod check;
 mod compiling;
+mod confinement;
 mod heap;
 mod input;
 mod mapping;

@@ -4,12 +4,16 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::thread;
+use std::time::Duration;
 
 use clap::{ArgMatches, Args};
-use farjit::{Jit, Namespace, Result};
+use farjit::{Error, ExitStatus, Jit, Namespace, Result};
 use farjit_executor::{Launch, LocalSupervisor, exit_as};
+use farjit_protocol::Breach;
 
 use crate::compiling::Compiling;
+use crate::confinement::Confinement;
 use crate::{input, report};
 
 #[derive(Args)]
@@ -56,6 +60,9 @@ pub struct Run {
     #[arg(long = "jit-kind", aliases = IGNORED_OPTIONS, hide = true)]
     _ignored_option: Option<OsString>,
 
+    #[command(flatten)]
+    confinement: Confinement,
+
     /// The group of each extra module.
     #[arg(skip)]
     groups: Vec<Namespace>,
@@ -90,13 +97,42 @@ pub fn run(arguments: &Run) -> Result<ExitCode> {
     let inputs = arguments.files().map(|(path, namespace)| input::read(path, namespace, arguments.compiling.level));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
 
-    let executor = LocalSupervisor::spawn(Launch { args: arguments.argv(), relay_signals: true, ..Launch::default() })?;
+    let limits = arguments.confinement.limits();
+    let executor = LocalSupervisor::spawn(Launch {
+        args: arguments.argv(),
+        relay_signals: true,
+        inherit_descriptors: true,
+        sandbox: arguments.confinement.sandbox(&arguments.dlopen),
+        limits,
+        ..Launch::default()
+    })?;
+    limits.time.into_iter().try_for_each(leave_after)?;
     let jit = Jit::new(executor, arguments.compiling.options());
-    let finished = jit.run(&inputs, &arguments.dlopen, &arguments.entry_function, |error| report(error))?;
+    let finished = match jit.run(&inputs, &arguments.dlopen, &arguments.entry_function, |error| report(error)) {
+        Err(Error::Executor(farjit_protocol::Error::Ended(status @ ExitStatus::Stopped(_)))) => end(status),
+        outcome => outcome?,
+    };
     if arguments.stats {
         let _ = io::stderr().write_all(finished.stats().to_string().as_bytes());
     }
-    exit_as(finished.status)
+    end(finished.status)
+}
+
+fn end(status: ExitStatus) -> ! {
+    if let ExitStatus::Stopped(breach) = status {
+        report(format_args!("the program {breach}"));
+    }
+    exit_as(status)
+}
+
+/// The supervisor stops the program on time, but this process may be in a compile, which nothing can interrupt.
+fn leave_after(time: Duration) -> Result<()> {
+    const GRACE: Duration = Duration::from_millis(500);
+    let wait = move || {
+        thread::sleep(time.saturating_add(GRACE));
+        end(ExitStatus::Stopped(Breach::Time))
+    };
+    thread::Builder::new().spawn(wait).map(drop).map_err(|error| Error::io("start a timer", error))
 }
 
 /// For each `--extra-module`, the group that the last `--jd` before it names. lli calls the first group `main`.

@@ -1,0 +1,51 @@
+//! The executor's half of the sandbox: it confines itself before it runs any code that a controller supplied.
+//!
+//! Until then it runs only its own code and the libraries that the sandbox lists. The other half, which answers the
+//! system calls that [`policy`] leaves to it, is `supervisor::guard`.
+
+mod confine;
+mod files;
+mod filter;
+pub(crate) mod policy;
+
+use std::os::unix::net::UnixStream;
+
+use farjit_protocol::{Denial, Result, Sandbox, read_frame, write_frame};
+
+pub(crate) use confine::Confinement;
+
+/// What a supervisor tells its executor to submit to.
+pub(crate) struct Terms {
+    /// `None` leaves it free to make any system call.
+    pub(crate) sandbox: Option<Sandbox>,
+    /// Whether each new thread needs the supervisor's leave.
+    pub(crate) counts_threads: bool,
+    /// Whether the executor will fork instances.
+    pub(crate) is_template: bool,
+}
+
+impl Terms {
+    pub(crate) fn write(&self, mut socket: &UnixStream) -> Result<()> {
+        write_frame(&mut socket, &(&self.sandbox, self.counts_threads, self.is_template))
+    }
+
+    fn read(mut socket: &UnixStream) -> Result<Self> {
+        let (sandbox, counts_threads, is_template) = read_frame(&mut socket)?;
+        Ok(Self { sandbox, counts_threads, is_template })
+    }
+
+    /// Whether the supervisor is to be asked about some system calls.
+    pub(crate) fn has_listener(&self) -> bool {
+        self.counts_threads || self.is_template || self.denial() == Some(Denial::Stops)
+    }
+
+    /// `None` with no sandbox.
+    pub(crate) fn denial(&self) -> Option<Denial> {
+        self.sandbox.as_ref().map(|sandbox| sandbox.denial)
+    }
+
+    /// Whether there is a sandbox that grants any file.
+    fn grants_paths(&self) -> bool {
+        self.sandbox.as_ref().is_some_and(|sandbox| !(sandbox.read.is_empty() && sandbox.write.is_empty()))
+    }
+}

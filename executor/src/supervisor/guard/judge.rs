@@ -1,0 +1,57 @@
+//! Rules on the system calls that the policy leaves to the supervisor.
+//!
+//! A call is allowed only for what its registers say, since the caller can change its memory after it has been read.
+
+use std::io::IoSliceMut;
+
+use farjit_protocol::{Breach, Denial, SystemCall};
+use nix::errno::Errno;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+use syscalls::Sysno;
+
+use super::Post;
+use super::listener::Call;
+use super::usage::{self, Status};
+use crate::sandbox::policy;
+
+pub(super) enum Ruling {
+    Allow,
+    Fail(Errno),
+    Stop(Breach),
+}
+
+impl Call {
+    /// Whether this is the call `name`, and its arguments begin with these.
+    pub(super) fn is(&self, name: Sysno, arguments: &[i32]) -> bool {
+        let wanted = arguments.iter().zip(self.arguments).all(|(&wanted, given)| wanted == given as i32);
+        self.number == name.id() as u32 && wanted
+    }
+}
+
+/// `status` is that of the calling thread, which belongs to `process`.
+pub(super) fn judge(post: &Post, call: &Call, process: Pid, status: &Status) -> Ruling {
+    if call.is(Sysno::clone, &[policy::THREAD]) {
+        let is_full = |most: u32| status.threads() >= most.into() && usage::living_threads(process) >= most.into();
+        return if post.limits.threads.is_some_and(is_full) { Ruling::Stop(Breach::Threads) } else { Ruling::Allow };
+    }
+    match post.terms.denial() {
+        None => Ruling::Allow,
+        Some(_) if policy::SIGNALS.iter().any(|&name| call.is(name, &[process.as_raw()])) => Ruling::Allow,
+        Some(Denial::Fails) => Ruling::Fail(Errno::EPERM),
+        Some(Denial::Stops) if is_probe(call) => Ruling::Fail(Errno::EACCES),
+        Some(Denial::Stops) => Ruling::Stop(Breach::SystemCall(SystemCall(call.number))),
+    }
+}
+
+/// A false path gains the caller nothing: the call fails either way.
+fn is_probe(call: &Call) -> bool {
+    if !call.is(Sysno::openat, &[]) {
+        return false;
+    }
+    let mut path = [0; 64];
+    let source = [RemoteIoVec { base: call.arguments[1] as usize, len: path.len() }];
+    let length = process_vm_readv(call.thread, &mut [IoSliceMut::new(&mut path)], &source).unwrap_or(0);
+    let path = path[..length].split(|&byte| byte == 0).next();
+    policy::PROBED_FILES.iter().any(|probed| path == Some(probed.as_bytes()))
+}

@@ -1,0 +1,66 @@
+//! What `/proc` says that a process uses.
+
+use std::fs;
+use std::path::PathBuf;
+
+use nix::unistd::Pid;
+
+/// The kernel's flag for a thread that has begun to end.
+const PF_EXITING: u32 = 4;
+
+/// The kernel's account of a thread, and of its process.
+pub(super) struct Status(Vec<u8>);
+
+impl Status {
+    pub(super) fn of(thread: Pid) -> Option<Self> {
+        fs::read(format!("/proc/{thread}/status")).ok().map(Self)
+    }
+
+    /// The thread chooses its own name, but the kernel escapes any line break in it.
+    fn number(&self, field: &str) -> Option<u64> {
+        let value = self.0.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(field.as_bytes()))?;
+        str::from_utf8(value).ok()?.split_whitespace().next()?.parse().ok()
+    }
+
+    pub(super) fn process(&self) -> Option<Pid> {
+        self.number("Tgid:").map(|pid| Pid::from_raw(pid as i32))
+    }
+
+    /// It includes threads that are ending, even those that have been joined.
+    pub(super) fn threads(&self) -> u64 {
+        self.number("Threads:").unwrap_or(0)
+    }
+
+    fn memory(&self) -> Option<Memory> {
+        let private =
+            ["RssAnon:", "VmSwap:", "VmPTE:"].into_iter().map(|field| self.number(field)).sum::<Option<u64>>()?;
+        Some(Memory { private: private << 10, shared: self.number("RssShmem:")? << 10 })
+    }
+}
+
+/// In bytes. Pages of libraries are left out, since the kernel can drop them.
+#[derive(Default)]
+pub(super) struct Memory {
+    pub(super) private: u64,
+    pub(super) shared: u64,
+}
+
+pub(super) fn memory(process: Pid) -> Memory {
+    // A main thread that has ended reports none, though the others go on.
+    let of_others = || threads(process).find_map(|thread| Status(fs::read(thread.join("status")).ok()?).memory());
+    Status::of(process).and_then(|status| status.memory()).or_else(of_others).unwrap_or_default()
+}
+
+/// Exact, and slower than [`Status::threads`].
+pub(super) fn living_threads(process: Pid) -> u64 {
+    let flags = |thread: PathBuf| {
+        let stat = fs::read(thread.join("stat")).ok()?;
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        str::from_utf8(after_name).ok()?.split_whitespace().nth(6)?.parse::<u32>().ok()
+    };
+    threads(process).filter_map(flags).filter(|flags| flags & PF_EXITING == 0).count() as u64
+}
+
+fn threads(process: Pid) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten().map(|entry| entry.path())
+}

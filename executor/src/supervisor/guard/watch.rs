@@ -1,0 +1,166 @@
+//! The guard's thread: it answers system calls, keeps the time and samples memory.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use farjit_protocol::Breach;
+use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::time::TimeSpec;
+use nix::time::{clock_getcpuclockid, clock_gettime};
+use nix::unistd::Pid;
+use rustc_hash::FxHashMap;
+
+use super::Post;
+use super::judge::{Ruling, judge};
+use super::listener::{Call, Listener};
+use super::usage::Status;
+use super::ward::Ward;
+use crate::supervisor::lock;
+
+/// Faster than a core can fault pages in. A process is sampled again before it could pass its limit at this rate.
+const BYTES_PER_MILLISECOND: u64 = 4 << 20;
+/// The least pause between samples of a process that has not run since the last.
+const IDLE_PAUSE: Duration = Duration::from_millis(20);
+
+// What a descriptor is, in the high half of its token. The low half is a process id.
+const BELL: u64 = 0;
+const SOCKET: u64 = 1 << 32;
+const LISTENER: u64 = 2 << 32;
+const PROCESS: u64 = 3 << 32;
+
+pub(super) struct Watch {
+    post: Arc<Post>,
+    executor: Arc<Ward>,
+    epoll: Epoll,
+    /// Until the listener has come through it.
+    socket: Option<UnixStream>,
+    /// The processes that live.
+    wards: FxHashMap<Pid, Sampled>,
+    next_sample: Option<Instant>,
+}
+
+struct Sampled {
+    ward: Arc<Ward>,
+    at: Instant,
+    pause: Duration,
+    cpu_time: Option<TimeSpec>,
+}
+
+impl Watch {
+    pub(super) fn new(post: Arc<Post>, executor: Arc<Ward>, socket: Option<UnixStream>) -> io::Result<Self> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let mut watch = Self { post, executor, epoll, socket, wards: FxHashMap::default(), next_sample: None };
+        watch.listen(&watch.post.bell, BELL)?;
+        watch.socket.iter().try_for_each(|socket| watch.listen(socket, SOCKET))?;
+        watch.enrol(Arc::clone(&watch.executor))?;
+        Ok(watch)
+    }
+
+    fn listen(&self, source: impl AsFd, token: u64) -> nix::Result<()> {
+        self.epoll.add(source, EpollEvent::new(EpollFlags::EPOLLIN, token))
+    }
+
+    fn enrol(&mut self, ward: Arc<Ward>) -> nix::Result<()> {
+        let (pid, at) = (ward.child.pid, Instant::now());
+        self.listen(&ward.child, PROCESS | pid.as_raw() as u64)?;
+        let pause = self.post.limits.memory.map(|limit| pause_for(limit / 2));
+        self.next_sample = self.next_sample.into_iter().chain(pause.map(|pause| at + pause)).min();
+        self.wards.insert(pid, Sampled { ward, at, pause: pause.unwrap_or_default(), cpu_time: None });
+        Ok(())
+    }
+
+    pub(super) fn run(mut self) {
+        let mut events = [EpollEvent::empty(); 16];
+        while !self.post.dismissed.load(SeqCst) {
+            let now = Instant::now();
+            let milliseconds = |time: Instant| time.saturating_duration_since(now).as_micros().div_ceil(1000);
+            let timeout = self.keep_time(now).map(|time| u16::try_from(milliseconds(time)).unwrap_or(u16::MAX));
+            let count = self.epoll.wait(&mut events, EpollTimeout::from(timeout)).unwrap_or(0);
+            events[..count].iter().for_each(|event| self.handle(event));
+        }
+    }
+
+    /// Does what is due, and gives the time when more will be.
+    fn keep_time(&mut self, now: Instant) -> Option<Instant> {
+        if let Some(limit) = self.post.limits.memory
+            && self.next_sample.is_some_and(|due| due <= now)
+        {
+            self.next_sample = self.wards.values_mut().map(|sampled| sampled.sample(limit, now)).min();
+        }
+        let mut deadlines = lock(&self.post.deadlines);
+        if deadlines.iter().any(|&deadline| deadline <= now) {
+            deadlines.clear();
+            self.executor.stop(Breach::Time);
+        }
+        deadlines.iter().copied().chain(self.next_sample).min()
+    }
+
+    fn handle(&mut self, event: &EpollEvent) {
+        let (post, pid) = (Arc::clone(&self.post), Pid::from_raw(event.data() as i32));
+        match (event.data() >> 32 << 32, post.listener.get()) {
+            (BELL, _) => _ = post.bell.read(),
+            (SOCKET, _) => self.take_listener(),
+            (LISTENER, Some(listener)) if !event.events().contains(EpollFlags::EPOLLIN) => {
+                _ = self.epoll.delete(listener);
+            }
+            (LISTENER, Some(listener)) => listener.next().into_iter().for_each(|call| self.answer(listener, &call)),
+            _ => self.bury(pid),
+        }
+    }
+
+    fn take_listener(&mut self) {
+        let Some(socket) = self.socket.take() else { return };
+        _ = self.epoll.delete(&socket);
+        // Without one, the calls that would wait for it fail.
+        if let Some(listener) = Listener::receive(&socket)
+            && self.listen(&listener, LISTENER).is_ok()
+        {
+            _ = self.post.listener.set(listener);
+        }
+    }
+
+    fn answer(&mut self, listener: &Listener, call: &Call) {
+        let caller = Status::of(call.thread).and_then(|status| Some((status.process()?, status)));
+        let Some((process, status)) = caller else { return listener.fail(call, Errno::EAGAIN) };
+        match (judge(&self.post, call, process, &status), self.wards.get(&process)) {
+            (Ruling::Stop(breach), Some(sampled)) => sampled.ward.stop(breach),
+            (Ruling::Stop(_), None) => listener.fail(call, Errno::EPERM),
+            (Ruling::Fail(error), _) => listener.fail(call, error),
+            (Ruling::Allow, _) => _ = listener.allow(call),
+        }
+    }
+
+    fn bury(&mut self, pid: Pid) {
+        let Some(Sampled { ward, .. }) = self.wards.remove(&pid) else { return };
+        _ = self.epoll.delete(&ward.child);
+    }
+}
+
+impl Sampled {
+    /// Gives the time of the next sample. One that is half due is taken now, so that many share a wake-up.
+    fn sample(&mut self, limit: u64, now: Instant) -> Instant {
+        if now >= self.at + self.pause / 2 {
+            let cpu_time = clock_getcpuclockid(self.ward.child.pid).and_then(clock_gettime).ok();
+            if cpu_time.is_some() && cpu_time == self.cpu_time {
+                self.pause = self.pause.max(IDLE_PAUSE);
+            } else {
+                let room = limit.checked_sub(self.ward.memory());
+                if room.is_none() {
+                    self.ward.stop(Breach::Memory);
+                }
+                self.pause = pause_for(room.unwrap_or(0));
+            }
+            (self.at, self.cpu_time) = (now, cpu_time);
+        }
+        self.at + self.pause
+    }
+}
+
+fn pause_for(room: u64) -> Duration {
+    Duration::from_millis((room / BYTES_PER_MILLISECOND).clamp(1, 1000))
+}

@@ -1,0 +1,93 @@
+//! What sandboxed code cannot do. Each attempt is made again without the sandbox, where it succeeds.
+
+use std::os::unix::net::UnixListener;
+
+use crate::support::{Bystander, Folder};
+
+/// The action, its object, the error that a program gets, and the system call for which a plugin is stopped.
+type Attempt<'a> = (&'a str, &'a str, &'a str, Option<&'a str>);
+
+#[track_caller]
+fn forbidden(folder: &Folder, attempts: &[Attempt]) {
+    for &(action, object, error, _call) in attempts {
+        folder.run(&format!("--sandbox attempts.bc {action} {object}")).prints(error);
+        folder.run(&format!("attempts.bc {action} {object}")).prints("done");
+    }
+}
+
+#[test]
+fn files_are_out_of_reach() {
+    let folder = Folder::with_attempts();
+    let file = &folder.write("secret", "text");
+    forbidden(
+        &folder,
+        &[
+            ("read", file, "EACCES", Some("openat")),
+            ("list", &folder.path(""), "EACCES", Some("openat")),
+            ("write", &folder.path("new"), "EACCES", Some("openat")),
+            ("chmod", file, "EPERM", Some("chmod")),
+            ("stat", file, "EACCES", None),
+        ],
+    );
+}
+
+#[test]
+fn sockets_are_out_of_reach() {
+    let folder = Folder::with_attempts();
+    let _listener = UnixListener::bind(folder.path("socket")).unwrap();
+    forbidden(&folder, &[("connect", &folder.path("socket"), "EPERM", Some("socket"))]);
+}
+
+#[test]
+fn no_process_can_be_started() {
+    let folder = Folder::with_attempts();
+    forbidden(&folder, &[("fork", "", "EPERM", Some("clone")), ("spawn", "", "EPERM", Some("clone"))]);
+    folder.run("--sandbox attempts.bc exec").prints("EPERM");
+    folder.run("attempts.bc exec").prints("done");
+}
+
+#[test]
+fn other_processes_are_out_of_reach() {
+    let folder = Folder::with_attempts();
+    let other = Bystander::start(&folder);
+    forbidden(
+        &folder,
+        &[
+            ("signal", &other.pid, "EPERM", Some("kill")),
+            ("signal-thread", &other.pid, "EPERM", Some("tgkill")),
+            ("signal-by-io", &other.pid, "EPERM", Some("fcntl")),
+            ("trace", &other.pid, "EPERM", Some("ptrace")),
+            ("limit-other", &other.pid, "EPERM", Some("prlimit64")),
+        ],
+    );
+}
+
+#[test]
+fn no_code_can_be_made_or_changed() {
+    let folder = Folder::with_attempts();
+    forbidden(
+        &folder,
+        &[
+            ("map-code", "", "EPERM", Some("mmap")),
+            ("make-code", "", "EPERM", Some("mprotect")),
+            ("change-code", "", "EPERM", Some("mprotect")),
+        ],
+    );
+    // The seal on compiled code needs no sandbox.
+    folder.run("--sandbox attempts.bc unprotect-own-code").prints("EACCES");
+}
+
+#[test]
+fn nothing_can_be_made_that_a_fork_would_share() {
+    let attempts = [
+        ("pipe", "", "EPERM", Some("pipe2")),
+        ("share-memory", "", "EPERM", Some("mmap")),
+        ("requeue", "", "ENOSYS", None),
+    ];
+    forbidden(&Folder::with_attempts(), &attempts);
+}
+
+#[test]
+fn the_environment_is_empty() {
+    forbidden(&Folder::with_attempts(), &[("variable", "PATH", "ENOENT", None)]);
+}

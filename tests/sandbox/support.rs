@@ -1,0 +1,125 @@
+//! Builds test programs, and runs the command on them. It reads nothing from the source tree, so any user can.
+
+use std::io::{BufRead, BufReader};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use tempfile::TempDir;
+
+pub const FARJIT_VARIABLE: &str = "FARJIT_UNDER_TEST";
+
+/// The bitcode of `programs/attempts.c`.
+pub static ATTEMPTS: LazyLock<Vec<u8>> = LazyLock::new(|| bitcode("c", include_str!("programs/attempts.c")));
+
+pub fn farjit_path() -> String {
+    env::var(FARJIT_VARIABLE).unwrap_or(env!("CARGO_BIN_EXE_farjit").into())
+}
+
+pub fn inheritable(file: impl AsFd) -> OwnedFd {
+    nix::unistd::dup(file).unwrap()
+}
+
+pub fn path_of(file: &OwnedFd) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
+pub fn bitcode(language: &str, source: &str) -> Vec<u8> {
+    compile(language, source, "-c -emit-llvm")
+}
+
+pub fn compile(language: &str, source: &str, flags: &str) -> Vec<u8> {
+    let folder = Folder::new();
+    let mut clang = Command::new(env::var("CLANG").unwrap_or("clang-22".into()));
+    clang.args(["-O1", "-fno-builtin", "-w", "-x", language, &folder.write("source", source)]).args(flags.split(' '));
+    let compiled = finish(clang.args(["-o", &folder.path("output")]));
+    assert_eq!(compiled.status, Some(0), "{}", compiled.stderr);
+    fs::read(folder.path("output")).unwrap()
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn prints(self, line: &str) {
+        assert_eq!((self.stdout.trim_end(), self.status), (line, Some(0)), "{self:?}");
+    }
+
+    #[track_caller]
+    pub fn fails(self, status: i32, message: &str) {
+        assert!(self.status == Some(status) && self.stderr.contains(message), "no {message:?} in {self:?}");
+    }
+}
+
+#[track_caller]
+pub fn finish(command: &mut Command) -> Outcome {
+    let output = command.output().unwrap_or_else(|error| panic!("the tests need {command:?}: {error}"));
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    Outcome { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+}
+
+/// A folder of one test's own, in which its commands run.
+pub struct Folder(TempDir);
+
+impl Folder {
+    pub fn new() -> Self {
+        Self(TempDir::with_prefix_in("farjit-", "/tmp").unwrap())
+    }
+
+    pub fn with_attempts() -> Self {
+        let folder = Self::new();
+        folder.write("attempts.bc", &*ATTEMPTS);
+        folder
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        self.0.path().join(name).display().to_string()
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
+        fs::write(self.path(name), contents).unwrap();
+        self.path(name)
+    }
+
+    /// `farjit run` with `words`, started through the words of `wrapper`. Both are split at spaces.
+    pub fn wrapped(&self, wrapper: &str, words: &str) -> Command {
+        let mut command = Command::new("timeout");
+        command.args(["-s", "KILL", "100"]).args(wrapper.split_whitespace());
+        command.args([&farjit_path(), "run"]).args(words.split_whitespace());
+        command.current_dir(self.0.path()).env("FARJIT_CACHE_DIR", self.path("cache"));
+        command
+    }
+
+    #[track_caller]
+    pub fn run(&self, words: &str) -> Outcome {
+        finish(&mut self.wrapped("", words))
+    }
+}
+
+/// A process for others to try to signal and trace. It ends when this is dropped.
+pub struct Bystander {
+    pub pid: String,
+    command: Child,
+}
+
+impl Bystander {
+    pub fn start(folder: &Folder) -> Self {
+        let mut command = folder.wrapped("", "attempts.bc linger");
+        let mut command = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let pid = BufReader::new(command.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        Self { pid, command }
+    }
+}
+
+impl Drop for Bystander {
+    fn drop(&mut self) {
+        drop(self.command.stdin.take());
+        _ = self.command.wait();
+    }
+}
