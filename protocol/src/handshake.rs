@@ -9,6 +9,8 @@ pub struct Handshake {
     pub target: TargetInfo,
     /// The executor's process id, on its own machine.
     pub pid: u32,
+    /// Whether its code will run in a [`crate::Sandbox`], which takes no library by its contents.
+    pub sandboxed: bool,
     pub arenas: Arenas,
     pub tls: TlsReserve,
     pub lazy_calls: LazyCalls,

@@ -59,10 +59,11 @@ fn take_name(path: &CStr) {
 fn set_up(socket: UnixStream) -> Result<Program> {
     let (files, terms, blocked_signals) = receive_files(&socket)?;
     let mut confinement = terms.map(Confinement::receive).transpose()?;
+    let sandboxed = confinement.as_ref().is_some_and(Confinement::is_sandbox);
     sys::mask_signals(libc::SIG_SETMASK, blocked_signals);
     let mut opening = Vec::new();
     write_greeting(&mut opening)?;
-    let handshake = memory::map_span(files).and_then(describe);
+    let handshake = memory::map_span(files).and_then(|base| describe(base, sandboxed));
     write_frame(&mut opening, &handshake)?;
     if (&socket).write_all(&opening).is_err() || handshake.is_err() {
         return Err(Error::Disconnected);
@@ -100,11 +101,12 @@ fn receive_files(socket: &UnixStream) -> Result<([OwnedFd; 2], Option<OwnedFd>, 
     Ok((memory.into(), files.next(), SignalSet::from_ne_bytes(blocked_signals)))
 }
 
-fn describe(base: RemoteAddr) -> Result<Handshake> {
+fn describe(base: RemoteAddr, sandboxed: bool) -> Result<Handshake> {
     x86_64::choose_saved_state();
     Ok(Handshake {
         target: x86_64::target(),
         pid: std::process::id(),
+        sandboxed,
         arenas: layout::arenas(base),
         tls: tls::describe_reserve()?,
         lazy_calls: LazyCalls {
