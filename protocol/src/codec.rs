@@ -2,6 +2,9 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 
+use bincode::de::read::{Reader, SliceReader};
+use bincode::de::{Decode, Decoder, DecoderImpl};
+use bincode::serde::Compat;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -62,9 +65,13 @@ pub fn encode(bytes: &mut Vec<u8>, message: &impl Serialize) -> Result<usize> {
 
 /// Reads all of what [`encode`] wrote.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let config = bincode::config::standard().with_limit::<MAX_FRAME>();
-    match bincode::serde::decode_from_slice(bytes, config) {
-        Ok((message, used)) if used == bytes.len() => Ok(message),
+    // bincode allocates for a string's stated length if that is within its limit, against which one byte may count as
+    // a whole word. The limit is a constant, so all that these bytes cannot account for is used up first.
+    const LIMIT: usize = 8 * MAX_FRAME;
+    let mut decoder = DecoderImpl::new(SliceReader::new(bytes), bincode::config::standard().with_limit::<LIMIT>(), ());
+    let unneeded = LIMIT.saturating_sub(8 * (bytes.len() + 1));
+    match decoder.claim_bytes_read(unneeded).and_then(|()| Compat::decode(&mut decoder)) {
+        Ok(Compat(message)) if decoder.reader().peek_read(1).is_none() => Ok(message),
         Ok(_) => Err(Error::Malformed("a frame has bytes left over".into())),
         Err(error) => Err(Error::Malformed(error.to_string())),
     }
