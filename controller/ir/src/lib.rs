@@ -17,3 +17,4 @@ mod verify;
 pub use analysis::*;
 pub use error::{Error, ErrorKind, Position, Result};
 pub use model::*;
+pub use text::{Token, tokens};

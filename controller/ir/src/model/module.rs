@@ -4,6 +4,7 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use super::edits::{Definition, Edits};
+use crate::passes::incremental::Scope;
 use crate::{
     Align, Attributes, Body, CallConv, Cfg, ComdatId, Error, GlobalId, Initializer, Level, List, Pool, Position,
     Result, Type, Types, bitcode, limits, text, verify,
@@ -95,6 +96,11 @@ pub(crate) trait Decoder: Send + Sync {
     /// `global` is a defined variable, an alias or an ifunc.
     fn initializer(&self, module: &Module, global: GlobalId) -> Result<Initializer>;
 
+    /// The types that have names. Only text keeps them.
+    fn named_types(&self) -> Vec<(&[u8], Type)> {
+        Vec::new()
+    }
+
     /// How many bytes of the source a definition takes.
     fn encoded_size(&self, global: GlobalId) -> usize;
 
@@ -135,13 +141,22 @@ impl Index<GlobalId> for Module {
 impl Module {
     /// Indexes IR text or bitcode. `name` is how errors refer to the file.
     pub fn read(name: &str, source: Source) -> Result<Self> {
+        Self::index(name, source, None)
+    }
+
+    /// The same, but text may use the globals and named types of `earlier` without declaring them.
+    pub fn read_after(name: &str, source: Source, earlier: &Scope) -> Result<Self> {
+        Self::index(name, source, Some(earlier))
+    }
+
+    fn index(name: &str, source: Source, earlier: Option<&Scope>) -> Result<Self> {
         let bytes = (*source).as_ref();
         let indexed = if bytes.len() > limits::FILE_BYTES {
             Err(Error::limit(format!("the file is larger than {} bytes", limits::FILE_BYTES)))
         } else if bitcode::is_bitcode(bytes) {
             bitcode::index(source)
         } else {
-            text::index(source)
+            text::index(source, earlier)
         };
         let (declarations, decoder) = indexed.map_err(|error| error.in_file(name))?;
         Ok(Self { level: Level::default(), name: name.into(), declarations, edits: Edits::default(), decoder })
@@ -206,6 +221,10 @@ impl Module {
             Some(Definition::Initializer(given)) => verify::edited_initializer(self, given).map(|()| *given.clone()),
             Some(_) => Err(Error::malformed("it has no initialiser")),
         }
+    }
+
+    pub(crate) fn named_types(&self) -> Vec<(&[u8], Type)> {
+        self.decoder.named_types()
     }
 
     /// How many bytes of the file a definition takes: a measure of its size that needs no decoding.

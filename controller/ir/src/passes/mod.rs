@@ -1,5 +1,6 @@
 //! Changes to modules and bodies: farjit's own, and the way to add a client's.
 
+pub mod incremental;
 mod list;
 mod promote;
 

@@ -6,11 +6,12 @@
 mod bodies;
 mod constants;
 
+use std::cell::RefCell;
 use std::fmt::{self, Display, Write};
 
 use crate::{
-    Attributes, Body, CallConv, FunctionFlags, GlobalId, GlobalKind, Linkage, Module, ParamAttrs, Result, Signature,
-    Type, TypeKind, Value, ValueKind, Values, Visibility,
+    Attributes, Body, CallConv, FunctionFlags, GlobalId, GlobalKind, Initializer, Linkage, Module, ParamAttrs, Result,
+    Signature, Type, TypeKind, Value, ValueKind, Values, Visibility,
 };
 
 /// Decodes and shows every global, but for the declarations of debugging intrinsics, whose calls readers drop.
@@ -39,6 +40,13 @@ pub fn global(module: &Module, global: GlobalId) -> Result<String> {
 /// Shows a function as it is now, perhaps after a pass.
 pub fn body(module: &Module, body: &Body) -> String {
     Names::new(module).function(body.function, Some(body))
+}
+
+/// Shows a constant with its globals left blank and its types abridged, and lists those globals in order.
+pub(crate) fn shape(module: &Module, Initializer { values, root }: &Initializer) -> (String, Vec<GlobalId>) {
+    let names = Names { module, unnamed: Vec::new(), blanked: Some(RefCell::default()) };
+    let text = Printer { names: &names, values, numbers: Vec::new() }.value(*root).to_string();
+    (text, names.blanked.unwrap_or_default().into_inner())
 }
 
 /// Shows a list with commas.
@@ -74,6 +82,8 @@ struct Names<'a> {
     module: &'a Module,
     /// The globals with no name, in the order in which LLVM numbers them.
     unnamed: Vec<(u8, GlobalId)>,
+    /// For [`shape`], the globals met so far.
+    blanked: Option<RefCell<Vec<GlobalId>>>,
 }
 
 /// How the values of one body or initialiser are spelled.
@@ -89,7 +99,7 @@ impl<'a> Names<'a> {
         let unnamed = module.global_ids().filter(|&id| module.name(id).is_empty());
         let mut unnamed: Vec<_> = unnamed.map(|id| (rank(&module[id].kind), id)).collect();
         unnamed.sort_unstable();
-        Self { module, unnamed }
+        Self { module, unnamed, blanked: None }
     }
 
     fn number(&self, global: GlobalId) -> Option<usize> {
@@ -100,6 +110,10 @@ impl<'a> Names<'a> {
         let name = self.module.name(global);
         let is_bare = name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"$._-".contains(byte));
         fmt::from_fn(move |f| match self.number(global) {
+            _ if let Some(blanked) = &self.blanked => {
+                blanked.borrow_mut().push(global);
+                f.write_char('@')
+            }
             Some(number) => write!(f, "@{number}"),
             None if is_bare && !name[0].is_ascii_digit() => write!(f, "@{}", name.escape_ascii()),
             None => write!(f, "@{}", Quoted(name)),
@@ -113,6 +127,7 @@ impl<'a> Names<'a> {
 
     fn write_type(&self, f: &mut fmt::Formatter<'_>, ty: Type) -> fmt::Result {
         match *self.module.types.kind(ty) {
+            _ if self.blanked.is_some() => self.module.types.display(ty).fmt(f),
             TypeKind::Array { element, len } => write!(f, "[{len} x {}]", self.ty(element)),
             TypeKind::Struct { ref fields, packed } if !fields.is_empty() => {
                 let fields = commas(fields.iter().map(|&field| self.ty(field)));

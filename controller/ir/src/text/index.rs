@@ -12,6 +12,8 @@ use super::lexer::Lexer;
 use super::named_types::NamedTypes;
 use super::names::{Name, Numbering};
 use super::parser::{Mention, Parser, Symbol, Symbols};
+use super::{Token, earlier, tokens};
+use crate::passes::incremental::Scope;
 use crate::{
     Attributes, CallConv, Comdat, ComdatId, DataLayout, Declarations, Error, Global, GlobalId, GlobalKind, Pool,
     Result, Signature, Type, TypeKind, Types,
@@ -32,7 +34,7 @@ impl Place {
     }
 }
 
-pub(super) fn read(file: &File) -> Result<(Declarations, Symbols, Vec<Place>)> {
+pub(super) fn read(file: &File, earlier: Option<&Scope>) -> Result<(Declarations, Symbols, Vec<Place>)> {
     file.check_is_text()?;
     let mut lexer = Lexer::new(file, file.start()..file.bytes().len());
     let first_token = lexer.pos;
@@ -45,6 +47,9 @@ pub(super) fn read(file: &File) -> Result<(Declarations, Symbols, Vec<Place>)> {
         if !index.entity(&mut parser)? {
             return Err(no_entity(&parser, first_token));
         }
+    }
+    if let Some(earlier) = earlier {
+        index.borrow(&mut parser, file.bytes(), earlier)?;
     }
     index.finish(&mut parser)?;
     let symbols = parser.symbols.into_owned();
@@ -199,6 +204,29 @@ impl<'a> Index<'a> {
             Some(_) => Err(parser.error_about(at, "is defined twice")),
             None => Ok(()),
         }
+    }
+
+    /// Takes from earlier modules each global and type that the text names and lacks.
+    fn borrow(&mut self, parser: &mut Parser<'a>, text: &'a [u8], earlier: &Scope) -> Result<()> {
+        for (at, token) in tokens(text) {
+            // A number means nothing outside its module.
+            let (Token::Name(sigil, name), false) = (token, parser.byte(at + 1).is_ascii_digit()) else { continue };
+            let name = Name::Text(name);
+            if sigil == b'@'
+                && parser.symbols.globals.get(&name).is_none()
+                && let Some(entry) = earlier.find(name.text())
+            {
+                let global = earlier::declare(entry, parser.types).map_err(|error| parser.locate(at, error))?;
+                self.add(parser, name, global, Place { name: at as u32, definition: 0, end: 0 })?;
+            } else if sigil == b'%'
+                && let Some((module, ty)) = earlier.find_type(name.text())
+                && !self.named_types.defines(parser, &name)
+            {
+                let ty = parser.types.import(&module.types, ty).map_err(|error| parser.locate(at, error))?;
+                self.named_types.complete(parser, name, ty)?;
+            }
+        }
+        Ok(())
     }
 
     fn finish(&mut self, parser: &mut Parser<'a>) -> Result<()> {

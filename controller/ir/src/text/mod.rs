@@ -8,6 +8,7 @@ mod attributes;
 mod body;
 mod calls;
 mod constants;
+mod earlier;
 mod file;
 mod headers;
 mod index;
@@ -21,6 +22,7 @@ mod numbers;
 mod operations;
 mod parser;
 mod scan;
+mod tokens;
 mod types;
 
 use std::borrow::Cow;
@@ -33,13 +35,16 @@ use self::index::Place;
 use self::lexer::Lexer;
 use self::locals::Locals;
 use self::parser::{BlockAddress, Parser, Symbols};
+pub use self::tokens::{Token, tokens};
+use crate::passes::incremental::Scope;
 use crate::{
-    Body, Declarations, Decoder, GlobalId, GlobalKind, Initializer, Module, Position, Result, Source, ValueKind, Values,
+    Body, Declarations, Decoder, GlobalId, GlobalKind, Initializer, Module, Position, Result, Source, Type, ValueKind,
+    Values,
 };
 
-pub(crate) fn index(source: Source) -> Result<(Declarations, Box<dyn Decoder>)> {
+pub(crate) fn index(source: Source, earlier: Option<&Scope>) -> Result<(Declarations, Box<dyn Decoder>)> {
     let file = File::new(source);
-    let (declarations, symbols, places) = index::read(&file)?;
+    let (declarations, symbols, places) = index::read(&file, earlier)?;
     Ok((declarations, Box::new(Reader { file, symbols, places, labels: Mutex::default() })))
 }
 
@@ -112,6 +117,10 @@ impl Decoder for Reader {
         let mut values = std::mem::take(&mut parser.values);
         self.resolve_block_addresses(module, global, &parser, &mut values)?;
         Ok(Initializer { values, root })
+    }
+
+    fn named_types(&self) -> Vec<(&[u8], Type)> {
+        self.symbols.types.named().collect()
     }
 
     fn encoded_size(&self, global: GlobalId) -> usize {

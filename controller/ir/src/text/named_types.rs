@@ -37,7 +37,7 @@ impl<'a> NamedTypes<'a> {
         if !parser.eat_word("type") {
             return Err(parser.expected("`type` (an instruction can only stand inside a function)"));
         }
-        if parser.symbols.types.get(&name.name).is_some() || self.definitions.contains_key(&name.name) {
+        if self.defines(parser, &name.name) {
             return Err(parser.error_about(name.at, "is defined twice"));
         }
         let start = parser.pos;
@@ -55,7 +55,12 @@ impl<'a> NamedTypes<'a> {
         Ok(())
     }
 
-    fn complete(&mut self, parser: &mut Parser<'a>, name: Name<'a>, ty: Type) -> Result<()> {
+    /// Whether the text has a definition of `name`, even one that still waits.
+    pub fn defines(&self, parser: &Parser<'a>, name: &Name<'a>) -> bool {
+        parser.symbols.types.get(name).is_some() || self.definitions.contains_key(name)
+    }
+
+    pub fn complete(&mut self, parser: &mut Parser<'a>, name: Name<'a>, ty: Type) -> Result<()> {
         let mut known = vec![(name, ty)];
         while let Some((name, ty)) = known.pop() {
             let dependants = self.needed_by.remove(&name).unwrap_or_default();
@@ -83,9 +88,7 @@ impl<'a> NamedTypes<'a> {
 
     /// Checks, at the end of the module, that every type is known.
     pub fn check_complete(&self, parser: &Parser<'a>) -> Result<()> {
-        let is_undefined = |used: &&Mention| {
-            parser.symbols.types.get(&used.name).is_none() && !self.definitions.contains_key(&used.name)
-        };
+        let is_undefined = |used: &&Mention| !self.defines(parser, &used.name);
         let uses = self.early_uses.iter().chain(&parser.missing_pointees);
         if let Some(used) = uses.filter(is_undefined).min_by_key(|used| used.at) {
             return Err(parser.error(used.at, format!("the type `{}` is not defined", parser.spelling(used.at))));

@@ -128,6 +128,11 @@ impl<'a, T: Copy> NameMap<'a, T> {
         }
     }
 
+    /// All but the numbered ones.
+    pub fn named(&self) -> impl Iterator<Item = (&[u8], T)> {
+        self.texts.iter().map(|(text, &item)| (&**text, item))
+    }
+
     pub fn into_owned(self) -> NameMap<'static, T> {
         let texts = self.texts.into_iter().map(|(text, item)| (text.into_owned().into(), item)).collect();
         NameMap { numbers: self.numbers, texts }

@@ -3,7 +3,9 @@
 mod agreement;
 mod analysis;
 mod bitcode;
+mod incremental;
 mod interpreter;
+mod passes;
 mod promote;
 mod support;
 mod text;
