@@ -13,4 +13,4 @@ mod startup;
 mod supervisor;
 mod sys;
 
-pub use supervisor::{Launch, LocalSupervisor, SocketSupervisor, Stream, WaitPolicy, allowed_cpus, exit_as, serve};
+pub use supervisor::{Launch, LocalSupervisor, Stream, WaitPolicy, allowed_cpus, exit_as};

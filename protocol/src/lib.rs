@@ -7,7 +7,6 @@ mod codec;
 mod confinement;
 mod handshake;
 mod lanes;
-mod messages;
 mod setup;
 mod supervisor;
 mod target;
@@ -20,7 +19,6 @@ pub use codec::{MAX_FRAME, decode, encode, read_frame, read_frame_within, read_g
 pub use confinement::{Breach, Denial, Limits, Sandbox, SystemCall};
 pub use handshake::{Arenas, Handshake, LazyCalls, TlsReserve};
 pub use lanes::{Arguments, Callback, Exception, FromLane, HostStub, LaneId, Returned, ToLane};
-pub use messages::{FromSupervisor, ToSupervisor};
 pub use setup::{Ifunc, Names, Program, Protection, Reply, Request, ThreadLocal};
 pub use supervisor::{Ending, Error, Event, ExitStatus, Result, Supervisor, TrampolineId};
 pub use target::{CpuFeatures, TargetInfo};

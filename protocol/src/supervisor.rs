@@ -10,6 +10,11 @@ use crate::{Breach, FromLane, Handshake, LaneId, RemoteAddr, Reply, Request, ToL
 /// The owner of one executor. Any number of threads may call it at once, except that set-up is one
 /// conversation. Dropping it kills the executor.
 pub trait Supervisor: Send + Sync {
+    /// Whether the executor is across a link, where a round trip costs more than compiling a function does.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
     /// Waits for the executor to describe itself; later calls return at once.
     fn handshake(&self) -> Result<&Handshake>;
 

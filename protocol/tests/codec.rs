@@ -1,10 +1,10 @@
 //! Frames survive a round trip, and damaged ones give errors.
 
-use std::borrow::Cow;
+use farjit_protocol::{Error, MAX_FRAME, Program, RemoteAddr, Request, Writes, read_frame, write_frame};
 
-use farjit_protocol::{Error, MAX_FRAME, Program, RemoteAddr, Request, ToSupervisor, Writes, read_frame, write_frame};
+type Message = (Writes, Vec<Request>);
 
-fn samples() -> Vec<ToSupervisor<'static>> {
+fn samples() -> Vec<Message> {
     let mut writes = Writes::default();
     writes.put(RemoteAddr(1 << 40), b"code");
     writes.put(RemoteAddr(1 << 41), b"data");
@@ -12,16 +12,16 @@ fn samples() -> Vec<ToSupervisor<'static>> {
     let mut program = Program { constructors: vec![RemoteAddr(5); 3], ..Program::default() };
     program.interpose(b"malloc", RemoteAddr(7));
     let requests = vec![Request::LookUp(["puts", "exit"].into_iter().collect()), Request::Start(program)];
-    vec![ToSupervisor::Write(Cow::Owned(writes)), ToSupervisor::Requests(requests), ToSupervisor::Signal(2)]
+    vec![(writes, Vec::new()), (Writes::default(), requests)]
 }
 
-fn encode(message: &ToSupervisor) -> Vec<u8> {
+fn encode(message: &Message) -> Vec<u8> {
     let mut frame = Vec::new();
     write_frame(&mut frame, message).unwrap();
     frame
 }
 
-fn decode(mut frame: &[u8]) -> Result<ToSupervisor<'static>, Error> {
+fn decode(mut frame: &[u8]) -> Result<Message, Error> {
     read_frame(&mut frame)
 }
 
@@ -49,7 +49,7 @@ fn a_damaged_frame_gives_an_error_or_a_usable_message() {
             let at = random.usize(..frame.len());
             frame[at] = random.u8(..);
         }
-        if let Ok(ToSupervisor::Write(writes)) = decode(&frame) {
+        if let Ok((writes, _)) = decode(&frame) {
             assert!(writes.spans().map(|(_, bytes)| bytes.len()).sum::<usize>() < frame.len());
         }
     }

@@ -4,8 +4,9 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 
 use farjit::{ExitStatus, Input, Jit, Namespace, Options, SpeculationQuery, Supervisor};
-use farjit_executor::{Launch, LocalSupervisor, SocketSupervisor};
+use farjit_executor::{Launch, LocalSupervisor};
 use farjit_ir::{Body, Cfg, GlobalId, Module};
+use farjit_remote::{DEFAULT_TIMEOUT, Link, RemoteLaunch, RemoteSupervisor, Terms};
 
 /// It gives 42, by way of a library, data and two first calls.
 const PROGRAM: &str = r#"
@@ -41,9 +42,10 @@ fn run(executor: impl Supervisor + 'static, options: Options) {
 #[test]
 fn a_program_runs_over_a_socket_pair() {
     let (near, far) = UnixStream::pair().unwrap();
-    let supervisor = std::thread::spawn(|| farjit_executor::serve(&spawn(), far));
-    run(SocketSupervisor::connect(near).unwrap(), Options::default());
-    supervisor.join().unwrap().unwrap();
+    let agent = std::thread::spawn(|| farjit_remote::serve(Link::over(far, DEFAULT_TIMEOUT), &Terms::default()));
+    let executor = RemoteSupervisor::launch(Link::over(near, DEFAULT_TIMEOUT), RemoteLaunch::default());
+    run(executor.unwrap(), Options::default());
+    agent.join().unwrap().unwrap();
 }
 
 /// Guesses nothing, and notes what it is asked about.

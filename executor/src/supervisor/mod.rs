@@ -1,11 +1,10 @@
-//! Supervisors: the local one, which owns an executor, and the two ends of a socket that leads to one.
+//! The supervisor that owns an executor on this machine.
 
 mod child;
 mod guard;
 mod local;
 mod memory;
 mod relay;
-mod socket;
 mod witness;
 
 use std::ffi::OsString;
@@ -20,7 +19,6 @@ use nix::unistd::Pid;
 
 pub use local::LocalSupervisor;
 pub use relay::exit_as;
-pub use socket::{SocketSupervisor, serve};
 
 /// How to start an executor. It inherits the signal state that this process started with.
 #[derive(Clone, Debug, Default)]

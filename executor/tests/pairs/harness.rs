@@ -3,9 +3,10 @@
 use std::os::unix::net::UnixStream;
 use std::thread;
 
-use farjit_executor::{Launch, LocalSupervisor, SocketSupervisor, serve};
+use farjit_executor::{Launch, LocalSupervisor};
 use farjit_protocol::x86_64::{BlockSource, Stub, Stubs, Trampoline, Trampolines};
 use farjit_protocol::{Event, ExitStatus, Handshake, Program, RemoteAddr, Reply, Request, Supervisor, Writes};
+use farjit_remote::{DEFAULT_TIMEOUT, Link, RemoteLaunch, RemoteSupervisor, Terms, serve};
 
 /// Places assembly in the executor, and gives its address. Each name in the list is a word that the code
 /// reads as `[rip + \name]`: the value given, or else the address of the symbol with that name.
@@ -70,9 +71,10 @@ pub fn launch() -> Launch {
 pub fn with_each_supervisor(test: impl Fn(Pair)) {
     test(Pair::local());
     let (near, far) = UnixStream::pair().unwrap();
-    let server = thread::spawn(move || serve(&LocalSupervisor::spawn(launch()).unwrap(), far));
-    test(Pair::new(SocketSupervisor::connect(near).unwrap()));
-    server.join().unwrap().unwrap();
+    let agent = thread::spawn(move || serve(Link::over(far, DEFAULT_TIMEOUT), &Terms::default()));
+    let launch = RemoteLaunch { args: launch().args, ..RemoteLaunch::default() };
+    test(Pair::new(RemoteSupervisor::launch(Link::over(near, DEFAULT_TIMEOUT), launch).unwrap()));
+    agent.join().unwrap().unwrap();
 }
 
 impl Pair {

@@ -1,13 +1,11 @@
 //! How executors and their descendants end.
 
-use std::io::Write;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::thread;
 
-use farjit_executor::{Launch, LocalSupervisor, SocketSupervisor};
+use farjit_executor::{Launch, LocalSupervisor};
 use farjit_protocol::x86_64::Trampoline;
-use farjit_protocol::{Ending, Error, Event, ExitStatus, RemoteAddr, Supervisor};
+use farjit_protocol::{Ending, Error, Event, ExitStatus, Supervisor};
 
 use crate::harness::{Pair, eventually, launch, with_each_supervisor};
 
@@ -125,18 +123,4 @@ fn an_explicit_executable_is_used_and_a_wrong_one_is_explained() {
     );
     assert_eq!(missing.next(), Some(Event::Ended));
     assert_eq!(spawn(Path::new("/bin/false")).handshake(), Err(Error::Ended(ExitStatus::Exited(1))));
-}
-
-#[test]
-fn a_peer_of_another_version_or_a_lost_one_is_an_error() {
-    let (near, mut far) = UnixStream::pair().unwrap();
-    far.write_all(b"FJIT\xff\0\0\0").unwrap();
-    assert!(matches!(SocketSupervisor::connect(near).unwrap().handshake(), Err(Error::Version { theirs: 255, .. })));
-
-    let (near, far) = UnixStream::pair().unwrap();
-    let supervisor = SocketSupervisor::connect(near).unwrap();
-    drop(far);
-    assert_eq!(supervisor.next(), Some(Event::Ended));
-    assert_eq!(supervisor.wait(), Err(Error::Disconnected));
-    assert_eq!(supervisor.read_counters(RemoteAddr(0), &mut []), Err(Error::Disconnected));
 }

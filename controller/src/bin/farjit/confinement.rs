@@ -24,7 +24,7 @@ pub struct Confinement {
     /// Let the sandboxed program read and write this file or folder
     #[arg(long, value_name = "PATH", requires = "sandbox")]
     allow_write: Vec<PathBuf>,
-    /// Give the sandboxed program this environment variable
+    /// Give a sandboxed or remote program this environment variable
     #[arg(long, value_name = "NAME", value_parser = variable_name)]
     pub env: Vec<OsString>,
     /// Stop the program after this long, with status 124

@@ -7,7 +7,10 @@ mod compiling;
 mod confinement;
 mod heap;
 mod input;
+mod keygen;
+mod link;
 mod mapping;
+mod remote;
 mod run;
 mod spelling;
 
@@ -26,6 +29,7 @@ fn main() -> ExitCode {
     let result = match Command::read() {
         Command::Run(arguments) => run::run(&arguments),
         Command::Check(arguments) => check::check(&arguments),
+        Command::Keygen(arguments) => keygen::keygen(&arguments),
         Command::Cache(command) => cache::manage(&command),
     };
     result.unwrap_or_else(|error| {

@@ -14,6 +14,7 @@ use farjit_protocol::Breach;
 
 use crate::compiling::Compiling;
 use crate::confinement::Confinement;
+use crate::remote::Remote;
 use crate::{input, report};
 
 #[derive(Args)]
@@ -62,6 +63,8 @@ pub struct Run {
 
     #[command(flatten)]
     confinement: Confinement,
+    #[command(flatten)]
+    remote: Remote,
 
     /// The group of each extra module.
     #[arg(skip)]
@@ -98,20 +101,25 @@ pub fn run(arguments: &Run) -> Result<ExitCode> {
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
 
     let limits = arguments.confinement.limits();
-    let executor = LocalSupervisor::spawn(Launch {
+    let launch = Launch {
         args: arguments.argv(),
         relay_signals: true,
         inherit_descriptors: true,
         sandbox: arguments.confinement.sandbox(&arguments.dlopen),
         limits,
         ..Launch::default()
-    })?;
+    };
+    let remote = arguments.remote.launch(&launch, &arguments.confinement.env)?;
+    let jit = match remote.clone() {
+        Some(remote) => Jit::new(remote, arguments.compiling.options()),
+        None => Jit::new(LocalSupervisor::spawn(launch)?, arguments.compiling.options()),
+    };
     limits.time.into_iter().try_for_each(leave_after)?;
-    let jit = Jit::new(executor, arguments.compiling.options());
     let finished = match jit.run(&inputs, &arguments.dlopen, &arguments.entry_function, |error| report(error)) {
         Err(Error::Executor(farjit_protocol::Error::Ended(status @ ExitStatus::Stopped(_)))) => end(status),
         outcome => outcome?,
     };
+    remote.iter().try_for_each(|remote| remote.finish_output())?;
     if arguments.stats {
         let _ = io::stderr().write_all(finished.stats().to_string().as_bytes());
     }

@@ -1,0 +1,32 @@
+//! The flags of a link to another machine, for every command that makes one.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use farjit_protocol::Result;
+use farjit_remote::{Address, DEFAULT_TIMEOUT, Identity, Link, Role};
+
+#[derive(Args)]
+pub struct LinkFlags {
+    /// This side's key and certificates, such as `farjit keygen` makes. TCP needs them
+    #[arg(long, value_name = "FILE")]
+    identity: Option<PathBuf>,
+    /// Give up on a peer that is silent for this long
+    #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_TIMEOUT.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    link_timeout: u64,
+}
+
+impl LinkFlags {
+    pub fn identity(&self) -> Result<Option<Identity>> {
+        self.identity.as_ref().map(Identity::load).transpose()
+    }
+
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(self.link_timeout)
+    }
+
+    pub fn connect(&self, address: &Address, peer: Role) -> Result<Link> {
+        Link::connect(address, self.identity()?.as_ref(), peer, self.timeout())
+    }
+}

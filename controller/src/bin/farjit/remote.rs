@@ -1,0 +1,53 @@
+//! The flags of `farjit run` that put the program on another machine.
+
+use std::ffi::OsString;
+use std::process::Command;
+
+use clap::Args;
+use farjit_executor::Launch;
+use farjit_protocol::Result;
+use farjit_remote::{Address, Link, RemoteLaunch, RemoteSupervisor, Role};
+
+use crate::link::LinkFlags;
+
+#[derive(Args)]
+#[command(next_help_heading = "On another machine")]
+pub struct Remote {
+    /// Run on the `farjit-executor listen` at HOST:PORT or unix:PATH
+    #[arg(long, value_name = "ADDR")]
+    connect: Option<Address>,
+    /// Run on the `farjit-executor stdio` that this command leads to, such as 'ssh host farjit-executor stdio'
+    #[arg(long, value_name = "COMMAND", conflicts_with = "connect", value_parser = words)]
+    via: Option<Words>,
+    #[command(flatten)]
+    link: LinkFlags,
+}
+
+/// A program and its arguments.
+#[derive(Clone)]
+struct Words(String, Vec<String>);
+
+impl Remote {
+    /// Makes the launch on the other machine, with the named `variables`. `None` if the program is to run here.
+    pub fn launch(&self, launch: &Launch, variables: &[OsString]) -> Result<Option<RemoteSupervisor>> {
+        let Some(link) = self.link()? else { return Ok(None) };
+        let Launch { args, streams, sandbox, limits, relay_signals, .. } = launch.clone();
+        let environment = variables.iter().filter_map(|name| Some((name.clone(), std::env::var_os(name)?))).collect();
+        RemoteSupervisor::launch(link, RemoteLaunch { args, environment, streams, sandbox, limits, relay_signals })
+            .map(Some)
+    }
+
+    fn link(&self) -> Result<Option<Link>> {
+        if let Some(Words(program, args)) = &self.via {
+            let mut command = Command::new(program);
+            command.args(args);
+            return Link::via(command, self.link.timeout()).map(Some);
+        }
+        self.connect.as_ref().map(|address| self.link.connect(address, Role::Executor)).transpose()
+    }
+}
+
+fn words(text: &str) -> Result<Words, &'static str> {
+    let mut words = shlex::split(text).ok_or("a quotation is not closed")?.into_iter();
+    Ok(Words(words.next().ok_or("expected a command")?, words.collect()))
+}

@@ -1,0 +1,113 @@
+//! What has come from an agent and not yet been taken. The agent is not trusted, so all of it is bounded.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
+use std::time::Instant;
+
+use farjit_protocol::{Ending, Error, Event, Handshake, Result};
+
+use crate::channel::{Receiver, Sender};
+use crate::lock;
+use crate::messages::{Answer, FromAgent, Topic};
+use crate::streams::Streams;
+
+/// More events than any program causes before its controller takes one.
+const MAX_EVENTS: usize = 1 << 20;
+
+#[derive(Default)]
+pub(super) struct Inbox {
+    pub handshake: OnceLock<Result<Handshake>>,
+    pub streams: Streams,
+    pub held: Mutex<Held>,
+    /// Signalled for an event or a wake.
+    pub events: Condvar,
+    /// Signalled for everything else.
+    pub news: Condvar,
+}
+
+#[derive(Default)]
+pub(super) struct Held {
+    demands: VecDeque<Event>,
+    notices: VecDeque<Event>,
+    pub wakes: u64,
+    /// An entry for each open question.
+    pub answers: HashMap<Topic, Option<Result<Answer>>>,
+    pub uploaded: Vec<u8>,
+    /// How many more bytes of modules have been asked for.
+    pub to_upload: u64,
+    pub ending: Option<Result<Ending>>,
+    pub failure: Option<Error>,
+}
+
+impl Held {
+    pub fn is_over(&self) -> bool {
+        self.ending.is_some() || self.failure.is_some()
+    }
+
+    pub fn take_event(&mut self) -> Option<Event> {
+        self.demands.pop_front().or_else(|| self.notices.pop_front()).or(self.is_over().then_some(Event::Ended))
+    }
+}
+
+impl Inbox {
+    /// Takes in messages until the link fails.
+    pub fn fill(&self, mut receiver: Receiver<FromAgent<'static>>, sender: &Sender) {
+        let error = loop {
+            if let Err(error) = receiver.receive().and_then(|message| self.accept(message)) {
+                break error;
+            }
+        };
+        sender.close(Some(&error));
+        _ = self.handshake.set(Err(error.clone()));
+        lock(&self.held).failure = Some(error);
+        self.streams.cut();
+        self.events.notify_all();
+        self.news.notify_all();
+    }
+
+    fn accept(&self, message: FromAgent<'_>) -> Result<()> {
+        let mut held = lock(&self.held);
+        match message {
+            FromAgent::Flow(flow) => return self.streams.accept(flow),
+            FromAgent::Event(event)
+                if event != Event::Ended && held.demands.len() + held.notices.len() < MAX_EVENTS =>
+            {
+                if matches!(event, Event::Demand(_)) { &mut held.demands } else { &mut held.notices }.push_back(event);
+                drop(held);
+                self.events.notify_one();
+                return Ok(());
+            }
+            FromAgent::Handshake(handshake) => _ = self.handshake.set(*handshake),
+            FromAgent::Answer(topic, answer) if matches!(held.answers.get(&topic), Some(None)) => {
+                held.answers.insert(topic, Some(answer));
+            }
+            FromAgent::Upload(piece) if piece.len() as u64 <= held.to_upload => {
+                held.to_upload -= piece.len() as u64;
+                held.uploaded.extend_from_slice(&piece);
+            }
+            FromAgent::Ended(ending) if held.ending.is_none() => {
+                held.ending = Some(ending);
+                self.events.notify_all();
+            }
+            _ => return Err(Error::Malformed("the executor sent what was not asked for, or too much".into())),
+        }
+        drop(held);
+        self.news.notify_all();
+        Ok(())
+    }
+
+    /// Waits until `take` finds something, the link fails, or the deadline passes.
+    pub fn wait_for<T>(&self, deadline: Option<Instant>, take: impl Fn(&mut Held) -> Option<Result<T>>) -> Result<T> {
+        let mut held = lock(&self.held);
+        loop {
+            if let Some(outcome) = take(&mut held).or_else(|| held.failure.clone().map(Err)) {
+                return outcome;
+            }
+            held = match deadline.map(|deadline| deadline.checked_duration_since(Instant::now())) {
+                None => self.news.wait(held).unwrap_or_else(PoisonError::into_inner),
+                Some(Some(left)) => self.news.wait_timeout(held, left).unwrap_or_else(PoisonError::into_inner).0,
+                Some(None) => return Err(Error::TimedOut),
+            };
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! The controller's end of a link.
+
+mod inbox;
+mod pull;
+mod push;
+
+use std::borrow::Cow;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use farjit_protocol::{
+    Ending, Error, Event, FromLane, Handshake, LaneId, RemoteAddr, Reply, Request, Result, Supervisor, ToLane, Writes,
+};
+
+use self::inbox::{Held, Inbox};
+pub use self::push::RemoteLaunch;
+use crate::channel::{Receiver, Sender};
+use crate::messages::{Answer, FromAgent, PIECE, Question, ToAgent, Topic};
+use crate::streams::Streams;
+use crate::{lock, spawn};
+
+/// The [`Supervisor`] of an executor at the other end of a link.
+///
+/// Its clones share the executor. When the last is dropped the link closes, and the agent kills what still runs.
+#[derive(Clone)]
+pub struct RemoteSupervisor(Arc<Shared>);
+
+struct Shared {
+    sender: Sender,
+    inbox: Arc<Inbox>,
+    /// Threads take turns on these topics.
+    requests: Mutex<()>,
+    counters: Mutex<()>,
+    memory: Mutex<()>,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.sender.close(None);
+    }
+}
+
+impl RemoteSupervisor {
+    fn start(sender: Sender, receiver: Receiver<FromAgent<'static>>, streams: Streams) -> Result<Self> {
+        let inbox = Arc::new(Inbox { streams, ..Inbox::default() });
+        let (filled, closer) = (inbox.clone(), sender.clone());
+        spawn(move || filled.fill(receiver, &closer))?;
+        let (requests, counters, memory) = Default::default();
+        Ok(Self(Arc::new(Shared { sender, inbox, requests, counters, memory })))
+    }
+
+    /// Hangs up, from any thread. The other side's user and the calls on this side get `error`.
+    pub fn fail(&self, error: &Error) {
+        self.0.sender.close(Some(error));
+    }
+
+    fn tell(&self, message: &ToAgent<'_>) -> Result<()> {
+        if let Some(failure) = &lock(&self.0.inbox.held).failure {
+            return Err(failure.clone());
+        }
+        self.0.sender.send(message);
+        Ok(())
+    }
+
+    fn pose(&self, question: Question) -> Result<()> {
+        let mut held = lock(&self.0.inbox.held);
+        if let Some(failure) = &held.failure {
+            return Err(failure.clone());
+        }
+        if held.answers.contains_key(&question.topic()) {
+            return Err(out_of_turn(question.topic()));
+        }
+        held.answers.insert(question.topic(), None);
+        drop(held);
+        self.0.sender.send(&ToAgent::Ask(question));
+        Ok(())
+    }
+
+    fn answer(&self, topic: Topic, deadline: Option<Instant>) -> Result<Answer> {
+        self.0.inbox.wait_for(deadline, |held| match held.answers.get(&topic) {
+            None => Some(Err(held.failure.clone().unwrap_or_else(|| out_of_turn(topic)))),
+            Some(None) => None,
+            Some(Some(_)) => held.answers.remove(&topic).flatten(),
+        })
+    }
+
+    /// Asks a question whose answer fills `into`.
+    fn copy(&self, turn: &Mutex<()>, question: Question, into: &mut [u8]) -> Result<()> {
+        let (_turn, topic) = (lock(turn), question.topic());
+        self.pose(question)?;
+        match self.answer(topic, None)? {
+            Answer::Bytes(bytes) if bytes.len() == into.len() => into.copy_from_slice(&bytes),
+            _ => return Err(unsuitable()),
+        }
+        Ok(())
+    }
+
+    fn read(
+        &self,
+        turn: &Mutex<()>,
+        question: fn(RemoteAddr, usize) -> Question,
+        at: RemoteAddr,
+        into: &mut [u8],
+    ) -> Result<()> {
+        places(at)
+            .zip(into.chunks_mut(PIECE))
+            .try_for_each(|(at, piece)| self.copy(turn, question(at, piece.len()), piece))
+    }
+}
+
+/// Where each piece of a range starts.
+fn places(start: RemoteAddr) -> impl Iterator<Item = RemoteAddr> {
+    (0..).step_by(PIECE).map(move |offset| start.offset(offset))
+}
+
+fn out_of_turn(topic: Topic) -> Error {
+    Error::Refused(format!("{topic:?} was used out of turn"))
+}
+
+fn unsuitable() -> Error {
+    Error::Malformed("an answer does not suit its question".into())
+}
+
+impl Supervisor for RemoteSupervisor {
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    fn handshake(&self) -> Result<&Handshake> {
+        self.0.inbox.handshake.wait().as_ref().map_err(Error::clone)
+    }
+
+    fn send(&self, requests: Vec<Request>) -> Result<()> {
+        self.pose(Question::Requests(requests))
+    }
+
+    fn receive(&self) -> Result<Vec<Reply>> {
+        match self.answer(Topic::Requests, None)? {
+            Answer::Replies(replies) => Ok(replies),
+            _ => Err(unsuitable()),
+        }
+    }
+
+    fn ask(&self, requests: Vec<Request>) -> Result<Vec<Reply>> {
+        let _turn = lock(&self.0.requests);
+        self.send(requests)?;
+        self.receive()
+    }
+
+    fn write(&self, writes: &Writes) -> Result<()> {
+        if writes.is_empty() { Ok(()) } else { self.tell(&ToAgent::Write(Cow::Borrowed(writes))) }
+    }
+
+    fn read_counters(&self, at: RemoteAddr, into: &mut [u8]) -> Result<()> {
+        self.read(&self.0.counters, Question::ReadCounters, at, into)
+    }
+
+    fn try_next(&self) -> Option<Event> {
+        lock(&self.0.inbox.held).take_event()
+    }
+
+    fn next(&self) -> Option<Event> {
+        let mut held = lock(&self.0.inbox.held);
+        loop {
+            if let Some(event) = held.take_event() {
+                return Some(event);
+            }
+            if held.wakes > 0 {
+                held.wakes -= 1;
+                return None;
+            }
+            held = self.0.inbox.events.wait(held).unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+
+    fn wake(&self) {
+        lock(&self.0.inbox.held).wakes += 1;
+        self.0.inbox.events.notify_one();
+    }
+
+    fn signal(&self, signal: i32) -> Result<()> {
+        self.tell(&ToAgent::Signal(signal))
+    }
+
+    /// Unless forked processes still need code, this also waits for the end of the program's output.
+    fn wait(&self) -> Result<Ending> {
+        let ending = self.0.inbox.wait_for(None, |held: &mut Held| held.ending.clone());
+        if !ending.as_ref().is_ok_and(|ending| ending.has_descendants) {
+            self.finish_output()?;
+        }
+        ending
+    }
+
+    fn send_on(&self, lane: LaneId, message: &ToLane, _deadline: Option<Instant>) -> Result<()> {
+        self.pose(Question::Lane(lane, message.clone()))
+    }
+
+    fn receive_on(&self, lane: LaneId, deadline: Option<Instant>) -> Result<FromLane> {
+        match self.answer(Topic::Lane(lane), deadline)? {
+            Answer::Lane(message) => Ok(message),
+            _ => Err(unsuitable()),
+        }
+    }
+
+    fn read_memory(&self, at: RemoteAddr, into: &mut [u8]) -> Result<()> {
+        self.read(&self.0.memory, Question::ReadMemory, at, into)
+    }
+
+    fn write_memory(&self, at: RemoteAddr, bytes: &[u8]) -> Result<()> {
+        let write = |(at, piece): (_, &[u8])| {
+            self.copy(&self.0.memory, Question::WriteMemory(at, piece.to_vec().into()), &mut [])
+        };
+        places(at).zip(bytes.chunks(PIECE)).try_for_each(write)
+    }
+}

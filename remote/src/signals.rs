@@ -1,0 +1,64 @@
+//! The signals of a command that stands in for a program on another machine.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{mem, ptr};
+
+use farjit_protocol::{Error, Result};
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+use crate::spawn;
+
+const FORWARDED: [Signal; 8] = [
+    Signal::SIGHUP,
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGTERM,
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+    Signal::SIGALRM,
+    Signal::SIGABRT,
+];
+
+/// Signals that are blocked, and wait to be forwarded.
+pub(crate) struct Caught(SignalFd);
+
+impl Caught {
+    /// Blocks them in this thread and those that it starts. One that is ignored, as under `nohup`, stays so.
+    pub fn block() -> Result<Self> {
+        let set: SigSet = FORWARDED.into_iter().filter(|&signal| !is_ignored(signal)).collect();
+        let caught = set.thread_block().and_then(|()| SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC));
+        caught.map(Self).map_err(Error::system("catch signals"))
+    }
+
+    /// `forward` gets each signal, and whether it came from the terminal.
+    pub fn forward(self, forward: impl Fn(i32, bool) + Send + 'static) -> Result<()> {
+        spawn(move || {
+            while let Ok(Some(caught)) = self.0.read_signal() {
+                forward(caught.ssi_signo as i32, caught.ssi_code == libc::SI_KERNEL);
+            }
+        })
+    }
+}
+
+fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: zero is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal as i32, ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Makes `command` outlast Ctrl-C. In a process group of its own it could not ask for a password.
+pub(crate) fn ignore_terminal(command: &mut Command) {
+    // SAFETY: between `fork` and `exec` this only makes system calls, and it installs no handler.
+    unsafe {
+        command.pre_exec(|| {
+            signal(Signal::SIGINT, SigHandler::SigIgn)?;
+            signal(Signal::SIGQUIT, SigHandler::SigIgn)?;
+            Ok(())
+        })
+    };
+}
