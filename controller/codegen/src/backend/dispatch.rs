@@ -3,20 +3,27 @@
 //! Copies in CLIF would multiply the edges, which the register allocator handles badly. So each site only gets room,
 //! as breakpoints that need no register, and the machine code that follows it is copied there afterwards.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use cranelift_codegen::CompiledCode;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, Opcode, SourceLoc};
-use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, Opcode, SourceLoc};
+use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind};
 
+use super::flow::edges;
 use super::policy;
 
-/// Holds a site's register moves and the table jump.
-const ROOM_BYTES: usize = 56;
+/// A room has this much for the site's register moves and the table jump, and more for each instruction between.
+const LEAST_ROOM_BYTES: usize = 48;
+const BYTES_PER_INSTRUCTION: usize = 6;
+const NEAR_BRANCH_BYTES: usize = 6;
 const NOP: u8 = 0x90;
-const SHORT_JUMP: u8 = 0xeb;
+const JUMP: u8 = 0xe9;
+
+/// By where each starts.
+type Rooms = BTreeMap<usize, Range<usize>>;
 
 /// No instruction of a program has this location.
 fn room_marker() -> SourceLoc {
@@ -25,37 +32,53 @@ fn room_marker() -> SourceLoc {
 
 /// Must be the last change to a function, and be followed by [`fill_rooms`].
 pub fn make_rooms(function: &mut Function) {
-    let (layout, dfg) = (&function.layout, &function.dfg);
-    let mut sites = SecondaryMap::<Block, Vec<Inst>>::new();
+    let layout = &function.layout;
+    let mut sites = SecondaryMap::<Block, Vec<(Inst, usize)>>::new();
     for jump in layout.blocks().filter(|&block| !layout.is_cold(block)).filter_map(|block| layout.last_inst(block)) {
-        if let InstructionData::Jump { destination, .. } = dfg.insts[jump]
-            && let target = destination.block(&dfg.value_lists)
-            && layout
-                .block_insts(target)
-                .take(policy::DISPATCH_INSTRUCTIONS)
-                .any(|inst| dfg.insts[inst].opcode() == Opcode::BrTable)
+        if function.dfg.insts[jump].opcode() == Opcode::Jump
+            && let Some((dispatch, instructions)) = way_to_table(function, jump)
         {
-            sites[target].push(jump);
+            sites[dispatch].push((jump, instructions));
         }
     }
-    for &jump in sites.values().filter(|jumps| jumps.len() >= policy::FEWEST_DISPATCH_SITES).flatten() {
+    for &(jump, instructions) in sites.values().filter(|sites| sites.len() >= policy::FEWEST_DISPATCH_SITES).flatten() {
         let mut cursor = FuncCursor::new(function).at_inst(jump).with_srcloc(room_marker());
-        (0..ROOM_BYTES).for_each(|_| _ = cursor.ins().debugtrap());
+        (0..LEAST_ROOM_BYTES + BYTES_PER_INSTRUCTION * instructions).for_each(|_| _ = cursor.ins().debugtrap());
     }
+}
+
+/// The block whose table jump is soon after `inst` unless control goes to a cold block, and how many instructions on.
+fn way_to_table(function: &Function, mut inst: Inst) -> Option<(Block, usize)> {
+    let (layout, dfg) = (&function.layout, &function.dfg);
+    for instructions in 0..policy::DISPATCH_INSTRUCTIONS {
+        inst = match dfg.insts[inst].opcode() {
+            Opcode::BrTable => return Some((layout.inst_block(inst)?, instructions)),
+            Opcode::Jump | Opcode::Brif => {
+                let targets = edges(function, layout.inst_block(inst)?).iter().map(|edge| edge.block(&dfg.value_lists));
+                let mut hot = targets.filter(|&block| !layout.is_cold(block));
+                let (Some(next), None) = (hot.next(), hot.next()) else { return None };
+                layout.first_inst(next)?
+            }
+            opcode if opcode.is_call() => return None,
+            _ => layout.next_inst(inst)?,
+        };
+    }
+    None
 }
 
 /// `code` is `compiled`'s, with every other change made.
 pub fn fill_rooms(code: &mut [u8], compiled: &CompiledCode) {
     let marked = compiled.buffer.get_srclocs_sorted().iter().filter(|range| range.loc == room_marker());
-    let rooms: Vec<_> =
-        marked.flat_map(|range| breakpoint_runs(code, range.start as usize..range.end as usize)).collect();
+    let runs = marked.flat_map(|range| breakpoint_runs(code, range.start as usize..range.end as usize));
+    let rooms: Rooms = runs.map(|room| (room.start, room)).collect();
     if rooms.is_empty() {
         return;
     }
     let mut fields: Vec<_> = compiled.buffer.relocs().iter().map(|relocation| relocation.offset as usize).collect();
     fields.sort_unstable();
-    for room in rooms {
-        match copy_onward(code, &room, &fields) {
+    let copies: Vec<_> = rooms.values().map(|room| copy_onward(code, room, &rooms, &fields)).collect();
+    for (room, copy) in rooms.into_values().zip(copies) {
+        match copy {
             Some(copy) => code[room.start..][..copy.len()].copy_from_slice(&copy),
             None => skip(&mut code[room]),
         }
@@ -76,27 +99,34 @@ fn breakpoint_runs(code: &[u8], within: Range<usize>) -> Vec<Range<usize>> {
 }
 
 /// The instructions from the end of a room to the next indirect jump, as they must be at its start. `None` if they do
-/// not fit, do not run straight on, or hold one of the `fields` that the linker fills.
-fn copy_onward(code: &[u8], room: &Range<usize>, fields: &[usize]) -> Option<Vec<u8>> {
+/// not fit, make a call, or hold one of the `fields` that the linker fills.
+fn copy_onward(code: &[u8], room: &Range<usize>, rooms: &Rooms, fields: &[usize]) -> Option<Vec<u8>> {
     let (mut copy, mut at) = (Vec::new(), room.end);
-    for _ in 0..ROOM_BYTES {
+    for _ in 0..room.len() {
         let mut decoder = Decoder::with_ip(64, code.get(at..)?, at as u64, DecoderOptions::NONE);
         let inst = decoder.decode();
         let (start, end) = (at, inst.next_ip() as usize);
         at = end;
         let is_linked = fields.get(fields.partition_point(|&field| field < start)).is_some_and(|&field| field < end);
+        let is_branch = inst.op0_kind() == OpKind::NearBranch64;
         match inst.mnemonic() {
             _ if is_linked => return None,
-            Mnemonic::INVALID | Mnemonic::Call | Mnemonic::Ret | Mnemonic::Int3 | Mnemonic::Ud2 => return None,
-            Mnemonic::Jmp if inst.near_branch_target() != 0 => at = inst.near_branch_target() as usize,
-            _ if inst.near_branch_target() != 0 => return None,
+            Mnemonic::INVALID | Mnemonic::Call | Mnemonic::Ret | Mnemonic::Ud2 => return None,
+            Mnemonic::Int3 => at = rooms.get(&start)?.end,
+            Mnemonic::Jmp if is_branch => at = inst.near_branch_target() as usize,
+            _ if is_branch && inst.len() < NEAR_BRANCH_BYTES => return None,
             mnemonic => {
+                let relative = if is_branch {
+                    Some((inst.len() - 4, inst.near_branch_target()))
+                } else {
+                    let field = decoder.get_constant_offsets(&inst).displacement_offset();
+                    inst.is_ip_rel_memory_operand().then(|| (field, inst.ip_rel_memory_address()))
+                };
                 let position = copy.len();
                 copy.extend_from_slice(&code[start..end]);
-                if inst.is_ip_rel_memory_operand() {
-                    let distance = inst.ip_rel_memory_address().wrapping_sub((room.start + copy.len()) as u64) as i32;
-                    let field = position + decoder.get_constant_offsets(&inst).displacement_offset();
-                    copy[field..field + 4].copy_from_slice(&distance.to_le_bytes());
+                if let Some((field, target)) = relative {
+                    let distance = target.wrapping_sub((room.start + copy.len()) as u64) as i32;
+                    copy[position + field..][..4].copy_from_slice(&distance.to_le_bytes());
                 }
                 if mnemonic == Mnemonic::Jmp {
                     return (copy.len() <= room.len()).then_some(copy);
@@ -109,7 +139,7 @@ fn copy_onward(code: &[u8], room: &Range<usize>, fields: &[usize]) -> Option<Vec
 
 fn skip(room: &mut [u8]) {
     room.fill(NOP);
-    if let [opcode, distance, rest @ ..] = room {
-        (*opcode, *distance) = (SHORT_JUMP, rest.len() as u8);
+    if let Some(([opcode, distance @ ..], rest)) = room.split_first_chunk_mut::<5>() {
+        (*opcode, *distance) = (JUMP, (rest.len() as u32).to_le_bytes());
     }
 }

@@ -88,5 +88,5 @@ pub const TIGHT_LOOP_INSTRUCTIONS: usize = 200;
 
 /// A block that reaches a table jump within this many instructions, and that this many hot blocks jump to, is an
 /// interpreter's dispatch.
-pub const DISPATCH_INSTRUCTIONS: usize = 6;
+pub const DISPATCH_INSTRUCTIONS: usize = 24;
 pub const FEWEST_DISPATCH_SITES: usize = 3;
