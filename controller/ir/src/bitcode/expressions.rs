@@ -95,7 +95,7 @@ impl Importer<'_> {
         let kind = match code {
             code::DSO_LOCAL_EQUIVALENT | code::NO_CFI => {
                 let [_ty, global] = fields.array()?;
-                pick(&self.context.module.globals, global, "global")?;
+                pick(self.globals(), global, "global")?;
                 ValueKind::Global(GlobalId::new(global as usize))
             }
             code::BLOCK_ADDRESS => {

@@ -10,7 +10,8 @@ use super::fields::{Fields, saturate, signed};
 use super::stream::{Cursor, Record};
 use super::{Context, types};
 use crate::{
-    ANY_LANE, Error, FloatKind, GlobalId, List, Pool, Result, Type, TypeKind, Types, Value, ValueKind, Values, limits,
+    ANY_LANE, Error, FloatKind, Global, GlobalId, List, Pool, Result, Type, TypeKind, Types, Value, ValueKind, Values,
+    limits,
 };
 
 pub struct Importer<'a> {
@@ -44,6 +45,11 @@ impl<'a> Importer<'a> {
         &self.context.module.types
     }
 
+    /// The file's own globals. The numbers after theirs belong to constants, and not to globals that a pass has added.
+    pub fn globals(&self) -> &'a [Global] {
+        &self.context.module.globals[..self.context.index.definitions.len()]
+    }
+
     /// The global or constant that has a value number.
     #[inline]
     pub fn import(&mut self, values: &mut Values, number: u64) -> Result<Value> {
@@ -58,7 +64,7 @@ impl<'a> Importer<'a> {
 
     fn decode(&mut self, values: &mut Values, key: u32) -> Result<(Value, u32)> {
         let (Context { module, index, .. }, number) = (self.context, u64::from(key));
-        let decoded = if let Some(global) = module.globals.get(key as usize) {
+        let decoded = if let Some(global) = self.globals().get(key as usize) {
             let ty = types::pointer(&module.types, global.address_space.into())?;
             (values.add(ty, ValueKind::Global(GlobalId(key))), 0)
         } else {
