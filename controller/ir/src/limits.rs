@@ -14,6 +14,8 @@ pub const TYPE_BYTES: u64 = 1 << 61;
 pub const INITIALIZER_BYTES: u64 = 1 << 31;
 /// The size of a function's fixed allocas together.
 pub const FRAME_BYTES: u64 = 1 << 31;
+/// The GC roots of one function.
+pub const GC_ROOTS: usize = 1 << 16;
 /// The length of a decimal integer in IR text, whose conversion takes quadratic time.
 pub const DECIMAL_DIGITS: usize = 100_000;
 /// How many bytes the constants of one definition may take beyond eight times its text. A few characters can

@@ -28,7 +28,7 @@ pub fn variable(unit: &Unit, global: GlobalId) -> Result<Artifact> {
     if !zeroed {
         let initializer = unit.module.initializer(global)?;
         let evaluator = Evaluator::new(unit, &initializer.values);
-        Image { evaluator, global, artifact: &mut artifact }.write(initializer.root, 0)?;
+        Image { evaluator, global, artifact: &mut artifact, section: 0 }.write(initializer.root, 0)?;
     }
     Ok(artifact)
 }
@@ -160,6 +160,7 @@ impl<'a> Evaluator<'a> {
             ValueKind::BlockAddress { function, block } => {
                 Sum::of(self.unit.labels.number(module, function, None, block)?)
             }
+            ValueKind::AddressOf(_) => return Err(not_linkable()),
             ValueKind::Expr(expr) => {
                 if let Some(&sum) = self.known.get(&value) {
                     return Ok(sum);
@@ -240,12 +241,14 @@ struct Image<'a> {
     evaluator: Evaluator<'a>,
     global: GlobalId,
     artifact: &'a mut Artifact,
+    /// The one that is being written. The variable itself is the first.
+    section: usize,
 }
 
 impl Image<'_> {
     /// The bytes at `offset`. The image ends with the last that is written, so that a tail of zeros costs nothing.
     fn bytes(&mut self, offset: u64, len: usize) -> Result<&mut [u8]> {
-        let (bytes, end) = (&mut self.artifact.sections[0].bytes, offset + len as u64);
+        let (bytes, end) = (&mut self.artifact.sections[self.section].bytes, offset + len as u64);
         if end > limits::INITIALIZER_BYTES {
             return Err(Error::limit(format!("its initialiser is larger than {} bytes", limits::INITIALIZER_BYTES)));
         }
@@ -273,12 +276,34 @@ impl Image<'_> {
                     }
                 }
             }
+            ValueKind::AddressOf(constant) => self.write_address_of(constant, offset)?,
             _ => {
                 let sum = self.evaluator.evaluate(value)?;
                 self.write_sum(sum, offset, types[ty].store_size as usize)?;
             }
         }
         Ok(())
+    }
+
+    /// Gives the constant a section of its own.
+    fn write_address_of(&mut self, constant: Value, offset: u64) -> Result<()> {
+        let (info, added) = (&self.evaluator.types[self.evaluator.values[constant].ty], self.artifact.sections.len());
+        self.artifact.sections.push(Section::zeroed(SectionKind::ReadOnly, info.align, info.size));
+        self.bytes(offset, 8)?;
+        self.relocate(offset, RelocationKind::Absolute64, Target::Section(added as u32), 0);
+        let outer = std::mem::replace(&mut self.section, added);
+        self.write(constant, 0)?;
+        self.section = outer;
+        Ok(())
+    }
+
+    fn relocate(&mut self, offset: u64, kind: RelocationKind, target: Target, addend: i64) {
+        self.artifact.sections[self.section].relocations.push(Relocation {
+            offset: offset as u32,
+            kind,
+            target,
+            addend,
+        });
     }
 
     /// A vector's lanes are packed, with no padding even to a byte.
@@ -295,7 +320,7 @@ impl Image<'_> {
     }
 
     fn write_sum(&mut self, Sum { plus, minus, number }: Sum, offset: u64, size: usize) -> Result<()> {
-        let (unit, own) = (self.evaluator.unit, minus == Some(self.global));
+        let (unit, own) = (self.evaluator.unit, self.section == 0 && minus == Some(self.global));
         let field = self.bytes(offset, size)?;
         let (target, kind, addend) = match (plus, size) {
             (None, _) if minus.is_none() => {
@@ -314,7 +339,7 @@ impl Image<'_> {
         };
         let symbol = Target::Symbol(self.artifact.symbols.len() as u32);
         self.artifact.symbols.push(unit.symbol(target));
-        self.artifact.sections[0].relocations.push(Relocation { offset: offset as u32, kind, target: symbol, addend });
+        self.relocate(offset, kind, symbol, addend);
         Ok(())
     }
 }

@@ -8,8 +8,8 @@ use super::fields::{Fields, alignment, pick, pick_optional, saturate, unknown};
 use super::stream::{BlockInfo, Cursor, Entry, Extent, Stream, block};
 use super::{Definition, FunctionBlock, Index, types};
 use crate::{
-    CallConv, Comdat, ComdatId, DataLayout, Declarations, Error, Global, GlobalKind, Linkage, List, Pool, Result,
-    Types, Visibility,
+    CallConv, Comdat, ComdatId, DataLayout, Declarations, Error, FunctionFlags, Global, GlobalKind, Linkage, List,
+    Pool, Result, Types, Visibility,
 };
 
 mod code {
@@ -20,6 +20,7 @@ mod code {
     pub const SECTION: u64 = 5;
     pub const VARIABLE: u64 = 7;
     pub const FUNCTION: u64 = 8;
+    pub const COLLECTOR: u64 = 11;
     pub const COMDAT: u64 = 12;
     pub const ALIAS: u64 = 14;
     pub const IFUNC: u64 = 18;
@@ -53,6 +54,7 @@ struct Indexer<'a> {
     asm: String,
     strings: Pool<u8>,
     sections: Vec<List<u8>>,
+    collectors: Vec<FunctionFlags>,
     comdats: Vec<Comdat>,
     globals: Vec<Global>,
     /// How many function blocks have been met. They come in the order of the declarations.
@@ -77,6 +79,7 @@ impl<'a> Indexer<'a> {
             asm: String::new(),
             strings,
             sections: Vec::new(),
+            collectors: Vec::new(),
             comdats: Vec::new(),
             globals,
             bodies: 0,
@@ -122,6 +125,7 @@ impl<'a> Indexer<'a> {
             code::DATA_LAYOUT => self.layout = DataLayout::parse(&fields.text())?,
             code::ASM => self.asm = fields.text(),
             code::SECTION => self.sections.push(self.strings.list(fields.bytes())),
+            code::COLLECTOR => self.collectors.push(FunctionFlags::from_collector(fields.text().as_bytes())),
             code::COMDAT => {
                 let name = self.name(&mut fields)?;
                 self.comdats.push(Comdat { name, deduplicate: fields.next()? != NO_DUPLICATES });
@@ -191,7 +195,7 @@ impl<'a> Indexer<'a> {
 
     fn function(&mut self, mut fields: Fields) -> Result<(GlobalKind, Definition, Properties)> {
         let [conv, prototype, linkage, attributes, align, section, visibility] = fields.array()?;
-        let [_gc, _unnamed, prologue, _dll, comdat, prefix, personality, _local, address_space] =
+        let [collector, _unnamed, prologue, _dll, comdat, prefix, personality, _local, address_space] =
             fields.array_or_zeros();
         let defined = prototype == 0;
         let definition =
@@ -205,8 +209,10 @@ impl<'a> Indexer<'a> {
             });
         }
         let attributes = pick_optional(&self.index.attributes, attributes, "attribute list")?;
+        let mut attributes = attributes.cloned().unwrap_or_default();
+        attributes.function |= pick_optional(&self.collectors, collector, "collector")?.copied().unwrap_or_default();
         Ok((
-            GlobalKind::Function { conv: CallConv(conv as u16), attributes: attributes.cloned().unwrap_or_default() },
+            GlobalKind::Function { conv: CallConv(conv as u16), attributes },
             definition,
             Properties { defined, linkage, visibility, thread_local: 0, address_space, align, section, comdat },
         ))

@@ -65,6 +65,8 @@ bitflags::bitflags! {
         const AVX512 = 1 << 10;
         /// `"target-features"` has `+fma`, so `llvm.fmuladd` rounds once.
         const FMA = 1 << 11;
+        /// `gc "shadow-stack"`.
+        const SHADOW_STACK = 1 << 12;
     }
 
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -83,6 +85,11 @@ bitflags::bitflags! {
 }
 
 impl FunctionFlags {
+    /// The flags that `gc "strategy"` stands for.
+    pub(crate) fn from_collector(strategy: &[u8]) -> Self {
+        if strategy == b"shadow-stack" { Self::SHADOW_STACK } else { Self::empty() }
+    }
+
     /// The flags that the attribute `"key"="value"` stands for.
     pub fn from_string_attribute(key: &[u8], value: &[u8]) -> Self {
         let feature = |name: &[u8]| match name {

@@ -7,6 +7,7 @@ use crate::{
     Type, Visibility, verify,
 };
 
+type Derivation = dyn Fn(&Module) -> Initializer + Send + Sync;
 type Rewrite = dyn Fn(&Module, &mut Body, &Cfg) -> Result<bool> + Send + Sync;
 
 #[derive(Default)]
@@ -24,6 +25,7 @@ pub(super) enum Definition {
     Missing,
     Body(Box<Body>),
     Initializer(Box<Initializer>),
+    Derived(Box<Derivation>),
 }
 
 impl Global {
@@ -100,6 +102,16 @@ impl Module {
         self.edits.definitions.insert(id, Definition::Initializer(initializer.into()));
     }
 
+    /// Defines a variable that was just added by an initialiser that is made only when it is wanted.
+    pub(crate) fn derive_initializer(
+        &mut self,
+        id: GlobalId,
+        derive: impl Fn(&Module) -> Initializer + Send + Sync + 'static,
+    ) {
+        self.declarations.globals[id.index()].defined = true;
+        self.edits.definitions.insert(id, Definition::Derived(Box::new(derive)));
+    }
+
     /// Has `rewrite` change each body whenever [`Self::body`] decodes it, after the rewrites that came earlier. It
     /// returns whether it changed anything, and `name` is how errors refer to it.
     ///
@@ -132,8 +144,9 @@ impl Module {
         Ok(())
     }
 
-    /// The globals that a pass has added or defined, or may have.
+    /// The globals that a pass has added or defined, or may have. Derived ones are left out, so that they stay lazy.
     pub(crate) fn edited_globals(&self) -> impl Iterator<Item = GlobalId> {
-        self.global_ids().filter(|global| self.edits.definitions.contains_key(global))
+        let is_given = |definition: &Definition| !matches!(definition, Definition::Derived(_));
+        self.global_ids().filter(move |global| self.edits.definitions.get(global).is_some_and(is_given))
     }
 }

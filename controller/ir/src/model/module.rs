@@ -219,6 +219,7 @@ impl Module {
         match self.edits.definitions.get(&global) {
             None => self.decoder.initializer(self, global),
             Some(Definition::Initializer(given)) => verify::edited_initializer(self, given).map(|()| *given.clone()),
+            Some(Definition::Derived(derive)) => Ok(derive(self)),
             Some(_) => Err(Error::malformed("it has no initialiser")),
         }
     }

@@ -34,6 +34,8 @@ pub enum ValueKind {
         function: GlobalId,
         block: Block,
     },
+    /// The address of a read-only copy of a constant. Only passes make one, and only an initialiser can use it.
+    AddressOf(Value),
     /// An index into [`Values::asm`].
     InlineAsm(u32),
     /// A metadata operand: its text if it is a string or a node that holds just one string, and otherwise empty.
@@ -115,7 +117,7 @@ impl Values {
     pub fn for_each_part(&self, constant: Value, mut visit: impl FnMut(Value)) {
         match self[constant].kind {
             ValueKind::Aggregate(members) => self[members].iter().copied().for_each(visit),
-            ValueKind::Splat(lane) => visit(lane),
+            ValueKind::Splat(part) | ValueKind::AddressOf(part) => visit(part),
             ValueKind::Expr(expr) => self.for_each_operand(&self.exprs[expr.index()], visit),
             _ => {}
         }

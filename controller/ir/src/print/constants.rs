@@ -29,6 +29,7 @@ impl Printer<'_> {
             ValueKind::BlockAddress { function, block } => {
                 write!(f, "blockaddress({}, %b{})", self.names.name(function), block.0)
             }
+            ValueKind::AddressOf(target) => write!(f, "addressof({})", self.typed(target)),
             ValueKind::InlineAsm(asm) => {
                 let asm = &values.asm[asm as usize];
                 write!(f, "asm {}{}", when(asm.side_effects, "sideeffect "), when(asm.intel_dialect, "inteldialect "))?;

@@ -8,7 +8,9 @@ use smallvec::SmallVec;
 use super::attributes::ParamAttrsList;
 use super::names::Name;
 use super::parser::{Mention, Parser};
-use crate::{Attributes, Global, GlobalKind, Linkage, List, Result, Signature, Type, TypeKind, Value, Visibility};
+use crate::{
+    Attributes, FunctionFlags, Global, GlobalKind, Linkage, List, Result, Signature, Type, TypeKind, Value, Visibility,
+};
 
 /// What a header starts from. Every one replaces the kind and the type.
 pub(super) const BLANK: Global = Global {
@@ -100,9 +102,9 @@ impl<'a> Parser<'a> {
         })?;
         self.skip_unnamed_addr();
         header.global.address_space = self.address_space()?;
-        let attrs = self.function_attrs(|group| header.early_groups.push(group))?;
+        let mut attrs = self.function_attrs(|group| header.early_groups.push(group))?;
         header.global.align = attrs.align;
-        while self.placement(&mut header)? || self.function_extra(&mut header)? {}
+        while self.placement(&mut header)? || self.function_extra(&mut header, &mut attrs.flags)? {}
         while defined && self.peek() == b'!' {
             self.skip_attachment()?;
         }
@@ -118,14 +120,14 @@ impl<'a> Parser<'a> {
         Ok(header)
     }
 
-    fn function_extra(&mut self, header: &mut Header<'a>) -> Result<bool> {
+    fn function_extra(&mut self, header: &mut Header<'a>, flags: &mut FunctionFlags) -> Result<bool> {
         let (at, word) = (self.pos, self.word());
         if !matches!(word, b"gc" | b"personality" | b"prefix" | b"prologue") {
             return Ok(false);
         }
         self.advance(word.len());
         match word {
-            b"gc" => self.raw_string().map(drop)?,
+            b"gc" => *flags |= FunctionFlags::from_collector(&self.string()?),
             _ if self.is_indexing() => self.ty().and_then(|_| self.skip_value())?,
             b"personality" => header.personality = Some(self.typed_constant()?),
             _ => return Err(self.unsupported(at, format_args!("`{}` data", self.spelling(at)))),

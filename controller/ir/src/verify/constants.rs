@@ -34,6 +34,7 @@ impl Scope<'_> {
                 _ => false,
             },
             ValueKind::Global(_) | ValueKind::InlineAsm(_) => is_pointer(type_kind),
+            ValueKind::AddressOf(target) => is_pointer(type_kind) && self.types.is_sized(self.ty(target)),
             ValueKind::Zero | ValueKind::Undefined => {
                 !matches!(type_kind, TypeKind::Void | TypeKind::Label | TypeKind::Function(_))
             }

@@ -3,6 +3,7 @@
 mod agreement;
 mod analysis;
 mod bitcode;
+mod gc;
 mod incremental;
 mod interpreter;
 mod passes;

@@ -43,6 +43,7 @@ impl Lowering<'_> {
                 e.int(ty, self.unit.labels.number(self.module, function, Some(self.body), block)? as i64)
             }
             ValueKind::InlineAsm(_) => return Err(Error::malformed("inline assembly can only be called")),
+            ValueKind::AddressOf(_) => return Err(Error::unsupported("the address of a constant, in a function,")),
             _ => e.zero(ty),
         })
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Block, Body, CastOp, Cfg, Inst, MemoryCall, Module, Op, Type, TypeKind, Value, fixed_size};
+use crate::{Block, Body, CastOp, Cfg, Inst, MemoryCall, Module, Op, Type, Value, constant_offset, fixed_size};
 
 /// Larger allocas stay in memory, so that offsets fit 32 bits.
 const LARGEST_ALLOCA: u64 = 1 << 24;
@@ -214,23 +214,4 @@ impl Survey {
         let had_escaped = std::mem::replace(&mut self.allocas[alloca as usize].escapes, true);
         self.hopeful -= usize::from(!had_escaped);
     }
-}
-
-/// How far a `getelementptr` moves a pointer, if all its indices are plain constants.
-fn constant_offset(module: &Module, body: &Body, source: Type, indices: &[Value]) -> Option<i64> {
-    let (types, values) = (&module.types, &body.values);
-    let (mut ty, mut total) = (source, 0_i64);
-    for (position, &index) in indices.iter().enumerate() {
-        let bits = values.bits(index)?;
-        let unused = 64 - types.int_bits(values[index].ty)?;
-        let steps = |element: Type| ((bits << unused) as i64 >> unused).checked_mul(types[element].size as i64);
-        let offset;
-        (ty, offset) = match *types.kind(ty) {
-            _ if position == 0 => (ty, steps(ty)?),
-            TypeKind::Array { element, .. } => (element, steps(element)?),
-            _ => types.member(ty, bits).map(|(field, offset)| (field, offset as i64))?,
-        };
-        total = total.checked_add(offset)?;
-    }
-    Some(total)
 }
