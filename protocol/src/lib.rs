@@ -5,6 +5,7 @@
 mod address;
 mod codec;
 mod confinement;
+mod crash;
 mod handshake;
 mod lanes;
 mod setup;
@@ -17,6 +18,7 @@ pub mod x86_64;
 pub use address::{Region, RemoteAddr};
 pub use codec::{MAX_FRAME, decode, encode, read_frame, read_frame_within, read_greeting, write_frame, write_greeting};
 pub use confinement::{Breach, Denial, Limits, Sandbox, SystemCall};
+pub use crash::{CrashRecord, LibraryPlace, StackFrame};
 pub use handshake::{Arenas, Handshake, LazyCalls, TlsReserve};
 pub use lanes::{Arguments, Callback, Exception, FromLane, HostStub, LaneId, Returned, ToLane};
 pub use setup::{Ifunc, Names, Program, Protection, Reply, Request, ThreadLocal};

@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Breach, FromLane, Handshake, LaneId, RemoteAddr, Reply, Request, ToLane, Writes};
+use crate::{Breach, CrashRecord, FromLane, Handshake, LaneId, RemoteAddr, Reply, Request, ToLane, Writes};
 
 /// The owner of one executor. Any number of threads may call it at once, except that set-up is one
 /// conversation. Dropping it kills the executor.
@@ -53,6 +53,11 @@ pub trait Supervisor: Send + Sync {
 
     /// Waits for the executor to end.
     fn wait(&self) -> Result<Ending>;
+
+    /// What the executor noted as it died by `signal`, if anything. Ask once it has ended.
+    fn crash(&self, _signal: i32) -> Option<CrashRecord> {
+        None
+    }
 
     /// Takes the controller's turn on a lane, once [`Request::Serve`] has been answered. One thread at a time may use
     /// a lane. The deadline matters only to a message so long that the executor must take it in parts.

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::ffi::OsString;
 
 use farjit_protocol::{
-    Ending, Event, FromLane, Handshake, LaneId, Limits, RemoteAddr, Reply, Request, Result, Sandbox, ToLane, Writes,
+    CrashRecord, Ending, Event, FromLane, Handshake, LaneId, Limits, RemoteAddr, Reply, Request, Result, Sandbox,
+    ToLane, Writes,
 };
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -40,7 +41,8 @@ pub(crate) enum FromAgent<'a> {
     Job(Job),
     Answer(Topic, Result<Answer>),
     Event(Event),
-    Ended(Result<Ending>),
+    /// The record is of a death by a signal.
+    Ended(Result<Ending>, Option<CrashRecord>),
     Flow(Flow),
     /// The next piece of the modules that were asked for.
     Upload(Cow<'a, serde_bytes::Bytes>),

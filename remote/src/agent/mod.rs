@@ -11,7 +11,7 @@ use std::collections::hash_map::Entry;
 use std::sync::{Arc, OnceLock, RwLock, mpsc};
 
 use farjit_executor::LocalSupervisor;
-use farjit_protocol::{Ending, Error, Event, LaneId, Result, Supervisor};
+use farjit_protocol::{Ending, Error, Event, ExitStatus, LaneId, Result, Supervisor};
 
 pub use self::listen::listen;
 pub use self::orphans::{Orphans, with_orphans};
@@ -49,7 +49,11 @@ impl Agent {
                 }
             }
             let ending = agent.ending.get_or_init(|| agent.executor.wait());
-            agent.sender.send(&FromAgent::Ended(ending.clone()));
+            let crash = match ending {
+                &Ok(Ending { status: ExitStatus::Signalled(signal), .. }) => agent.executor.crash(signal),
+                _ => None,
+            };
+            agent.sender.send(&FromAgent::Ended(ending.clone(), crash));
             ended(&agent, ending);
         })
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
-use farjit_protocol::{Ending, Error, Event, Handshake, Result};
+use farjit_protocol::{CrashRecord, Ending, Error, Event, Handshake, Result};
 
 use crate::channel::{Receiver, Sender};
 use crate::lock;
@@ -36,6 +36,7 @@ pub(super) struct Held {
     /// How many more bytes of modules have been asked for.
     pub to_upload: u64,
     pub ending: Option<Result<Ending>>,
+    pub crash: Option<CrashRecord>,
     pub failure: Option<Error>,
 }
 
@@ -85,8 +86,8 @@ impl Inbox {
                 held.to_upload -= piece.len() as u64;
                 held.uploaded.extend_from_slice(&piece);
             }
-            FromAgent::Ended(ending) if held.ending.is_none() => {
-                held.ending = Some(ending);
+            FromAgent::Ended(ending, crash) if held.ending.is_none() => {
+                (held.ending, held.crash) = (Some(ending), crash);
                 self.events.notify_all();
             }
             _ => return Err(Error::Malformed("the executor sent what was not asked for, or too much".into())),

@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use farjit_protocol::{
-    Ending, Error, Event, FromLane, Handshake, LaneId, RemoteAddr, Reply, Request, Result, Supervisor, ToLane, Writes,
+    CrashRecord, Ending, Error, Event, FromLane, Handshake, LaneId, RemoteAddr, Reply, Request, Result, Supervisor,
+    ToLane, Writes,
 };
 
 use self::inbox::{Held, Inbox};
@@ -189,6 +190,10 @@ impl Supervisor for RemoteSupervisor {
             self.finish_output()?;
         }
         ending
+    }
+
+    fn crash(&self, _signal: i32) -> Option<CrashRecord> {
+        lock(&self.0.inbox.held).crash.clone()
     }
 
     fn send_on(&self, lane: LaneId, message: &ToLane, _deadline: Option<Instant>) -> Result<()> {
