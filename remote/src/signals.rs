@@ -1,11 +1,9 @@
 //! The signals of a command that stands in for a program on another machine.
 
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::{mem, ptr};
 
 use farjit_protocol::{Error, Result};
-use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use crate::spawn;
@@ -49,16 +47,4 @@ fn is_ignored(signal: Signal) -> bool {
         libc::sigaction(signal as i32, ptr::null(), &mut action);
         action.sa_sigaction == libc::SIG_IGN
     }
-}
-
-/// Makes `command` outlast Ctrl-C. In a process group of its own it could not ask for a password.
-pub(crate) fn ignore_terminal(command: &mut Command) {
-    // SAFETY: between `fork` and `exec` this only makes system calls, and it installs no handler.
-    unsafe {
-        command.pre_exec(|| {
-            signal(Signal::SIGINT, SigHandler::SigIgn)?;
-            signal(Signal::SIGQUIT, SigHandler::SigIgn)?;
-            Ok(())
-        })
-    };
 }

@@ -22,7 +22,7 @@ pub use self::address::Address;
 pub use self::listener::{Incoming, Listener};
 use self::tls::Tls;
 use self::wire::Wire;
-use crate::{Identity, Role, lock, signals};
+use crate::{Identity, Role, lock};
 
 /// How long a peer may take over its handshake, or be silent later, unless the user says otherwise.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -63,12 +63,11 @@ impl Link {
     }
 
     /// Talks through the standard input and output of `command`, such as `ssh host farjit-executor stdio`, which
-    /// is trusted to keep the link private. Signals from the terminal are for the program, so it ignores them.
+    /// is trusted to keep the link private.
     pub fn via(mut command: Command, timeout: Duration) -> Result<Self> {
         let action = format!("start {}", command.get_program().display());
         let mut start = || {
             let (near, far) = UnixStream::pair()?;
-            signals::ignore_terminal(&mut command);
             let child = command.stdin(OwnedFd::from(far.try_clone()?)).stdout(OwnedFd::from(far)).spawn()?;
             io::Result::Ok(Self::plain(Wire::new(near.into(), None, Some(child), timeout)))
         };

@@ -25,7 +25,7 @@ pub struct Remote {
 
 /// A program and its arguments.
 #[derive(Clone)]
-struct Words(String, Vec<String>);
+struct Words(Vec<String>);
 
 impl Remote {
     /// Makes the launch on the other machine, with the named `variables`. `None` if the program is to run here.
@@ -38,9 +38,10 @@ impl Remote {
     }
 
     fn link(&self) -> Result<Option<Link>> {
-        if let Some(Words(program, args)) = &self.via {
-            let mut command = Command::new(program);
-            command.args(args);
+        if let Some(Words(words)) = &self.via {
+            // Ctrl-C is for the program, and in a process group of its own the command could not ask for a password.
+            let mut command = Command::new("/bin/sh");
+            command.args(["-c", r#"trap '' INT QUIT; exec "$@""#, "farjit"]).args(words);
             return Link::via(command, self.link.timeout()).map(Some);
         }
         self.connect.as_ref().map(|address| self.link.connect(address, Role::Executor)).transpose()
@@ -48,6 +49,6 @@ impl Remote {
 }
 
 fn words(text: &str) -> Result<Words, &'static str> {
-    let mut words = shlex::split(text).ok_or("a quotation is not closed")?.into_iter();
-    Ok(Words(words.next().ok_or("expected a command")?, words.collect()))
+    let words = shlex::split(text).ok_or("a quotation is not closed")?;
+    if words.is_empty() { Err("expected a command") } else { Ok(Words(words)) }
 }
