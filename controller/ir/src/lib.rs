@@ -8,6 +8,7 @@ mod analysis;
 mod bitcode;
 mod error;
 pub mod limits;
+mod locations;
 mod model;
 pub mod passes;
 pub mod print;
@@ -16,5 +17,6 @@ mod verify;
 
 pub use analysis::*;
 pub use error::{Error, ErrorKind, Position, Result};
+pub use locations::{Location, Locations};
 pub use model::*;
 pub use text::{Token, tokens};

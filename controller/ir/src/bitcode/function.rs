@@ -22,7 +22,10 @@ pub fn read(context: Context, function: GlobalId, block: &FunctionBlock) -> Resu
     loop {
         match cursor.next()? {
             Entry::Record(record) if code::is_annotation(record.code) => cursor.skip(record)?,
-            Entry::Record(record) => reader.instruction(record.code, &mut cursor.fields(record)?)?,
+            Entry::Record(record) => {
+                reader.records += 1;
+                reader.instruction(record.code, &mut cursor.fields(record)?)?;
+            }
             Entry::Block(extent) if extent.id == block::CONSTANTS => reader.constants(extent)?,
             Entry::Block(extent) if extent.id == block::METADATA => reader.metadata.add_block(extent),
             Entry::Block(_) => {}
@@ -62,6 +65,8 @@ pub struct BodyReader<'a> {
     most_locals: usize,
     block_count: u64,
     block_start: u32,
+    /// How many records of instructions have been met, which is the offset of the latest.
+    records: u32,
 }
 
 impl<'a> BodyReader<'a> {
@@ -92,6 +97,7 @@ impl<'a> BodyReader<'a> {
             most_locals: params.len() + 4 * extent.bytes(),
             block_count,
             block_start: 0,
+            records: 0,
         }
     }
 
@@ -119,7 +125,7 @@ impl<'a> BodyReader<'a> {
     /// Adds an instruction that gives nothing.
     #[inline(always)]
     pub fn emit(&mut self, op: Op) {
-        self.body.insts.push(Inst { op, result: Value::NONE, offset: 0 });
+        self.body.insts.push(Inst { op, result: Value::NONE, offset: self.records });
     }
 
     /// Adds an instruction that gives a `ty`.
@@ -138,7 +144,7 @@ impl<'a> BodyReader<'a> {
         };
         self.locals[self.defined] = result;
         self.defined += 1;
-        self.body.insts.push(Inst { op, result, offset: 0 });
+        self.body.insts.push(Inst { op, result, offset: self.records });
         Ok(())
     }
 

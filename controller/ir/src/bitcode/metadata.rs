@@ -1,13 +1,14 @@
-//! Finds the text of a metadata operand, such as a rounding mode or a register's name.
+//! Finds the text of a metadata operand, such as a rounding mode or a register's name, and the nodes of locations.
 //!
-//! Few functions have such operands, so metadata blocks are read only when one is met.
+//! Both are seldom wanted, so metadata blocks are read only then.
 
 use std::ops::Range;
 
-use super::Context;
 use super::bits::Bits;
 use super::fields::unknown;
 use super::stream::{Extent, Stream};
+use super::{Context, locations};
+use crate::locations::{Node, Nodes};
 use crate::{Error, Result};
 
 mod code {
@@ -27,6 +28,7 @@ enum Item {
     String(Range<u32>),
     /// A node with one operand, and that operand's number.
     Holder(u64),
+    Debug(Box<Node>),
     Other,
 }
 
@@ -59,6 +61,9 @@ impl MetadataTable {
                     | code::GLOBAL_ATTACHMENT
                     | code::INDEX_OFFSET
                     | code::INDEX => cursor.skip(record)?,
+                    code if locations::is_node(code) => {
+                        table.items.push(Item::Debug(locations::node(code, cursor.fields(record)?).into()));
+                    }
                     _ => {
                         cursor.skip(record)?;
                         table.items.push(Item::Other);
@@ -101,27 +106,53 @@ impl FunctionMetadata {
 
     /// The text of a string, or of a node that holds just one. Anything else has none.
     pub fn text<'a>(&'a mut self, context: Context<'a>, number: u64) -> Result<&'a [u8]> {
-        let Context { index, stream, .. } = context;
+        let tables = self.tables(context)?;
+        match tables.find(number)? {
+            (_, &Item::Holder(operand)) => tables.text(operand),
+            _ => tables.text(number),
+        }
+    }
+
+    pub fn tables<'a>(&'a mut self, Context { index, stream, .. }: Context<'a>) -> Result<Tables<'a>> {
         let shared = index.metadata.get_or_init(|| MetadataTable::read(stream, &index.metadata_blocks));
         let shared = shared.as_ref().map_err(Error::clone)?;
         let own = match &mut self.table {
             Some(table) => &*table,
             unread => unread.insert(MetadataTable::read(stream, &self.blocks)?),
         };
-        let find = |number: u64| {
-            let (table, at) = match (number as usize).checked_sub(shared.items.len()) {
-                Some(at) => (own, at),
-                None => (shared, number as usize),
-            };
-            table.items.get(at).map(|item| (table, item)).ok_or_else(|| unknown("metadata", number))
+        Ok(Tables { shared, own })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Tables<'a> {
+    shared: &'a MetadataTable,
+    own: &'a MetadataTable,
+}
+
+impl<'a> Tables<'a> {
+    fn find(self, number: u64) -> Result<(&'a MetadataTable, &'a Item)> {
+        let (table, at) = match (number as usize).checked_sub(self.shared.items.len()) {
+            Some(at) => (self.own, at),
+            None => (self.shared, number as usize),
         };
-        let found = match find(number)? {
-            (_, &Item::Holder(operand)) => find(operand)?,
-            found => found,
-        };
-        match found {
+        table.items.get(at).map(|item| (table, item)).ok_or_else(|| unknown("metadata", number))
+    }
+
+    fn text(self, number: u64) -> Result<&'a [u8]> {
+        match self.find(number)? {
             (table, Item::String(range)) => Ok(&table.text[range.start as usize..range.end as usize]),
             _ => Ok(&[]),
         }
+    }
+}
+
+impl Nodes for Tables<'_> {
+    fn node(&self, number: u64) -> Option<Node> {
+        if let Ok((_, Item::Debug(node))) = self.find(number) { Some(**node) } else { None }
+    }
+
+    fn string(&self, number: u64) -> Option<String> {
+        Some(String::from_utf8_lossy(self.text(number).ok()?).into_owned())
     }
 }

@@ -14,6 +14,7 @@ mod fields;
 mod function;
 mod import;
 mod instructions;
+mod locations;
 mod metadata;
 mod module;
 mod stream;
@@ -29,8 +30,8 @@ use self::import::Importer;
 use self::metadata::MetadataTable;
 use self::stream::{BlockInfo, Extent, Stream};
 use crate::{
-    Attributes, Body, Declarations, Decoder, Error, GlobalId, Initializer, Module, Position, Result, Source, Type,
-    Values,
+    Attributes, Body, Declarations, Decoder, Error, GlobalId, Initializer, Locations, Module, Position, Result, Source,
+    Type, Values,
 };
 
 pub(crate) use self::container::is_bitcode;
@@ -133,6 +134,11 @@ impl Decoder for Reader {
             Definition::Value(number) => self.index.constants.encoded_size(number.into()),
             Definition::Function(at) => self.index.functions[at as usize].extent.bytes(),
         }
+    }
+
+    fn locations(&self, module: &Module, function: GlobalId) -> Result<Locations> {
+        let block = self.index.function(function.index());
+        block.map_or(Ok(Locations::default()), |block| locations::read(self.context(module), block.extent))
     }
 
     fn position(&self, _offset: u32) -> Option<Position> {

@@ -20,6 +20,7 @@ pub mod block {
     pub const CONSTANTS: u64 = 11;
     pub const FUNCTION: u64 = 12;
     pub const METADATA: u64 = 15;
+    pub const ATTACHMENTS: u64 = 16;
     pub const TYPES: u64 = 17;
     pub const BUNDLE_TAGS: u64 = 21;
     pub const STRINGS: u64 = 23;

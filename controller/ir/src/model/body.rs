@@ -9,7 +9,7 @@ pub struct Inst {
     pub op: Op,
     /// [`Value::NONE`] if the instruction gives nothing.
     pub result: Value,
-    /// The byte offset in IR text, for [`crate::Module::position`]. Bitcode gives 0.
+    /// The byte offset in IR text, for [`crate::Module::position`]. In bitcode, the number of its record.
     pub offset: u32,
 }
 

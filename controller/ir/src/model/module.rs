@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::edits::{Definition, Edits};
 use crate::passes::incremental::Scope;
 use crate::{
-    Align, Attributes, Body, CallConv, Cfg, ComdatId, Error, GlobalId, Initializer, Level, List, Pool, Position,
-    Result, Type, Types, bitcode, limits, text, verify,
+    Align, Attributes, Body, CallConv, Cfg, ComdatId, Error, GlobalId, Initializer, Level, List, Locations, Pool,
+    Position, Result, Type, Types, bitcode, limits, text, verify,
 };
 
 /// The contents of a module file, such as a `Vec<u8>` or a mapping.
@@ -103,6 +103,9 @@ pub(crate) trait Decoder: Send + Sync {
 
     /// How many bytes of the source a definition takes.
     fn encoded_size(&self, global: GlobalId) -> usize;
+
+    /// `function` is a defined function.
+    fn locations(&self, module: &Module, function: GlobalId) -> Result<Locations>;
 
     /// The place in the text that [`crate::Inst::offset`] names.
     fn position(&self, offset: u32) -> Option<Position>;
@@ -235,6 +238,13 @@ impl Module {
 
     fn is_from_source(&self, global: GlobalId) -> bool {
         global.index() < self.globals.len() - self.edits.added
+    }
+
+    /// Reads a function's debug locations. It has none if they are damaged, or if a pass made its body.
+    pub fn locations(&self, function: GlobalId) -> Locations {
+        let is_function = self[function].defined && matches!(self[function].kind, GlobalKind::Function { .. });
+        let is_read = is_function && !self.edits.definitions.contains_key(&function);
+        is_read.then(|| self.decoder.locations(self, function).ok()).flatten().unwrap_or_default()
     }
 
     /// The place in the text that [`crate::Inst::offset`] names. Bitcode has none.

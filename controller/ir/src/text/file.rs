@@ -61,6 +61,10 @@ impl File {
         Position { line: line.number as u32, column: (width as u32).saturating_add(1), excerpt, caret }
     }
 
+    pub fn line_number(&self, offset: usize) -> u32 {
+        self.line(offset).number as u32
+    }
+
     fn line(&self, offset: usize) -> Line {
         let text = self.bytes();
         let walk = |line: Line, from: usize, to: usize| Line {

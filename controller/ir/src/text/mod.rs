@@ -15,6 +15,7 @@ mod index;
 mod instructions;
 mod lexer;
 mod locals;
+mod locations;
 mod metadata;
 mod named_types;
 mod names;
@@ -38,8 +39,8 @@ use self::parser::{BlockAddress, Parser, Symbols};
 pub use self::tokens::{Token, tokens};
 use crate::passes::incremental::Scope;
 use crate::{
-    Body, Declarations, Decoder, GlobalId, GlobalKind, Initializer, Module, Position, Result, Source, Type, ValueKind,
-    Values,
+    Body, Declarations, Decoder, GlobalId, GlobalKind, Initializer, Locations, Module, Position, Result, Source, Type,
+    ValueKind, Values,
 };
 
 pub(crate) fn index(source: Source, earlier: Option<&Scope>) -> Result<(Declarations, Box<dyn Decoder>)> {
@@ -125,6 +126,10 @@ impl Decoder for Reader {
 
     fn encoded_size(&self, global: GlobalId) -> usize {
         self.places[global.index()].definition().len()
+    }
+
+    fn locations(&self, module: &Module, function: GlobalId) -> Result<Locations> {
+        self.read_locations(module, function)
     }
 
     fn position(&self, offset: u32) -> Option<Position> {

@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use farjit_ir::{Module, print};
 
-const OLDER_CLANGS: [&str; 4] = ["clang-13", "clang-14", "clang-16", "clang-19"];
+pub const OLDER_CLANGS: [&str; 4] = ["clang-13", "clang-14", "clang-16", "clang-19"];
 const FLAG_SETS: [&[&str]; 4] = [&["-O0", "-g"], &["-O2"], &["-O2", "-g", "-flto"], &["-O1", "-flto=thin"]];
 
 pub fn newest_clang() -> String {
@@ -48,7 +48,7 @@ fn with_file<T>(suffix: &str, contents: &[u8], act: impl FnOnce(&Path) -> T) -> 
 }
 
 /// Turns text or bitcode into the form that `emit` names, and changes nothing else.
-fn convert(clang: &str, emit: &str, ir: &[u8]) -> Vec<u8> {
+pub fn convert(clang: &str, emit: &str, ir: &[u8]) -> Vec<u8> {
     let flags = ["-cc1", "-triple", "x86_64-pc-linux-gnu", "-w", "-disable-llvm-passes", emit, "-o", "-", "-x", "ir"];
     with_file("", ir, |path| output(clang, &flags, path))
 }

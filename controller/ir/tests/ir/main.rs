@@ -6,6 +6,7 @@ mod bitcode;
 mod gc;
 mod incremental;
 mod interpreter;
+mod locations;
 mod passes;
 mod promote;
 mod support;

@@ -23,7 +23,7 @@ pub fn read(text: impl AsRef<[u8]>) -> Result<Module> {
 pub fn decode(text: impl AsRef<[u8]>) -> Result<Module> {
     let module = read(text)?;
     let results = module.global_ids().filter(|&id| module[id].defined).map(|id| match module[id].kind {
-        GlobalKind::Function { .. } => module.body(id).map(drop),
+        GlobalKind::Function { .. } => module.body(id).map(|_| drop(module.locations(id))),
         _ => module.initializer(id).map(drop),
     });
     results.collect::<Vec<_>>().into_iter().collect::<Result<()>>()?;
