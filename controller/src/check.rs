@@ -3,28 +3,31 @@
 use std::sync::{Mutex, PoisonError};
 
 use farjit_codegen::backend::Tiering;
-use farjit_codegen::lower::{Environment, Unit};
+use farjit_codegen::lower::{self, Environment};
 use farjit_executor::allowed_cpus;
 use farjit_ir::{GlobalId, GlobalKind};
 use farjit_link::{SymbolRef, UnitId};
 use farjit_protocol::CpuFeatures;
 
 use crate::compile::Pipeline;
-use crate::load::{Modules, is_note};
+use crate::load::{Modules, Unit, is_note};
 use crate::threads::in_parallel;
-use crate::{Error, Result, Stats, tools};
+use crate::{Error, Options, Result, Stats};
 
 /// In the order of the definitions.
-pub fn faults(modules: &Modules, features: CpuFeatures) -> Vec<Error> {
+pub fn faults(modules: &Modules, features: CpuFeatures, options: &Options) -> Vec<Error> {
     let (stats, faults) = (Stats::default(), Mutex::new(Vec::new()));
-    let symbols: Vec<_> = modules.symbols().collect();
-    let check = |pipeline: &mut Pipeline<'_>, &(unit, symbol): &(&Unit, SymbolRef)| {
-        let checked = match modules.function(symbol) {
+    let symbols: Vec<_> = modules.ids().flat_map(|unit| modules.symbols_in(unit)).collect();
+    let check = |pipeline: &mut Pipeline<'_>, &symbol: &SymbolRef| {
+        let checked = match &modules.function(symbol) {
             Some(function) => pipeline.guarded(function, |pipeline| {
-                let clif = pipeline.lower(function, pipeline.decode(function)?, &Unlinked)?;
+                let clif = pipeline.lower(function, pipeline.decode(function)?, &Unlinked(options))?;
                 pipeline.quickly(function, &clif, Tiering::Off).map(drop)
             }),
-            None => check_variable(unit, GlobalId(symbol.index)),
+            None => match modules.get(symbol.unit).map(|unit| &**unit) {
+                Some(Unit::Ir(unit)) => check_variable(unit, GlobalId(symbol.index)),
+                _ => Ok(()),
+            },
         };
         if let Err(fault) = checked {
             faults.lock().unwrap_or_else(PoisonError::into_inner).push((symbol, fault));
@@ -37,7 +40,7 @@ pub fn faults(modules: &Modules, features: CpuFeatures) -> Vec<Error> {
 }
 
 /// Aliases and ifuncs need no more: they were read when their module was added.
-fn check_variable(unit: &Unit, id: GlobalId) -> Result<()> {
+fn check_variable(unit: &lower::Unit, id: GlobalId) -> Result<()> {
     let module = unit.module();
     match module[id].kind {
         GlobalKind::Variable { .. } if !module[id].defined => {}
@@ -49,14 +52,14 @@ fn check_variable(unit: &Unit, id: GlobalId) -> Result<()> {
 }
 
 /// Code made for this is thrown away, so any symbol will do for its assembly.
-struct Unlinked;
+struct Unlinked<'a>(&'a Options);
 
-impl Environment for Unlinked {
+impl Environment for Unlinked<'_> {
     fn has_thread_offset(&self, _: SymbolRef) -> bool {
         true
     }
 
     fn assemble(&self, unit: UnitId, source: &str, _: &str) -> Result<SymbolRef, String> {
-        tools::assemble(source).map(|_| SymbolRef { unit, index: 0 }).map_err(|error| error.to_string())
+        self.0.assemble(source).map(|_| SymbolRef { unit, index: 0 }).map_err(|error| error.to_string())
     }
 }

@@ -10,7 +10,7 @@ use farjit_link::{Artifact, SectionKind};
 use farjit_protocol::CpuFeatures;
 use serde::{Deserialize, Serialize};
 
-use crate::load::Function;
+use crate::load::{Frontend, Function, Unit};
 use crate::stats::{Count, Phase};
 use crate::{Result, Stats};
 
@@ -19,6 +19,13 @@ pub struct Pipeline<'a> {
     compiler: Compiler,
     features: CpuFeatures,
     stats: &'a Stats,
+}
+
+/// A function as its source has it.
+#[expect(clippy::large_enum_variant, reason = "it is only passed from one step to the next")]
+pub enum Decoded<'a> {
+    Ir(&'a farjit_codegen::lower::Unit, Body, Cfg),
+    Clif(&'a dyn Frontend),
 }
 
 /// All that runs one function.
@@ -48,7 +55,7 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Does some work on `function`, so that a panic is only that function's error.
-    pub fn guarded<T>(&mut self, function: Function<'_>, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn guarded<T>(&mut self, function: &Function, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or_else(|panic| {
             self.compiler = Compiler::new(self.features);
             let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
@@ -56,22 +63,27 @@ impl<'a> Pipeline<'a> {
         })
     }
 
-    pub fn decode(&self, function: Function<'_>) -> Result<(Body, Cfg)> {
-        Ok(self.stats.time(Phase::Decode, || function.module().body(function.id()))?)
+    pub fn decode<'f>(&self, function: &'f Function) -> Result<Decoded<'f>> {
+        match &*function.unit {
+            Unit::Ir(unit) => {
+                let (body, cfg) = self.stats.time(Phase::Decode, || unit.module().body(function.id()))?;
+                Ok(Decoded::Ir(unit, body, cfg))
+            }
+            Unit::Clif(frontend) => Ok(Decoded::Clif(&**frontend)),
+        }
     }
 
-    pub fn lower(
-        &self,
-        function: Function<'_>,
-        (body, cfg): (Body, Cfg),
-        environment: &dyn Environment,
-    ) -> Result<Clif> {
-        let clif = self.stats.time(Phase::Lower, || function.unit.function(body, cfg, environment));
-        clif.map_err(|error| function.blame(error))
+    pub fn lower(&self, function: &Function, decoded: Decoded<'_>, environment: &dyn Environment) -> Result<Clif> {
+        self.stats.time(Phase::Lower, || match decoded {
+            Decoded::Ir(unit, body, cfg) => {
+                unit.function(body, cfg, environment).map_err(|error| function.blame(error))
+            }
+            Decoded::Clif(frontend) => frontend.clif(function.symbol.index),
+        })
     }
 
     /// Compiles in one pass if that can be done, and otherwise with Cranelift.
-    pub fn quickly(&mut self, function: Function<'_>, clif: &Clif, tiering: Tiering) -> Result<Artifact> {
+    pub fn quickly(&mut self, function: &Function, clif: &Clif, tiering: Tiering) -> Result<Artifact> {
         let Some(artifact) = self.stats.time(Phase::Baseline, || self.compiler.baseline(clif, tiering)) else {
             return self.optimise(function, clif);
         };
@@ -84,7 +96,7 @@ impl<'a> Pipeline<'a> {
         self.stats.time(Phase::Inline, || self.compiler.prepare(clif, goal, counters, callees))
     }
 
-    pub fn optimise(&mut self, function: Function<'_>, clif: &Clif) -> Result<Artifact> {
+    pub fn optimise(&mut self, function: &Function, clif: &Clif) -> Result<Artifact> {
         let artifact = self.stats.time(Phase::Cranelift, || self.compiler.optimise(clif));
         artifact.map_err(|error| function.blame(cannot_compile(error.to_string())))
     }

@@ -3,20 +3,37 @@
 use std::io;
 use std::sync::Arc;
 
+/// What most of this crate's functions give.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why something could not be done.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
+    /// A module is malformed, or uses what farjit cannot run.
     #[error(transparent)]
     Ir(#[from] farjit_ir::Error),
+    /// An object is malformed, or a symbol is missing, duplicated or still in use.
     #[error(transparent)]
     Link(#[from] farjit_link::Error),
+    /// The executor refused a request, ended or was lost.
     #[error(transparent)]
     Executor(#[from] farjit_protocol::Error),
+    /// A module was built for another kind of machine.
     #[error("{file}: it is built for {triple}, and the executor is {target}; compile it for that")]
     ForeignTarget { file: String, triple: String, target: String },
+    /// The program has no function of this name to start at.
     #[error("there is no function `{0}` to start at")]
     NoEntry(String),
+    /// Nothing defines this name.
+    #[error("nothing defines `{0}`; add the module or library that does")]
+    NotFound(String),
+    /// A handle outlived what it stands for, or belongs to another [`crate::Jit`].
+    #[error("the handle is stale: what it stands for was removed, or belongs to another Jit")]
+    Stale,
+    /// A method was called out of order, or with the wrong kind of thing.
+    #[error("{0}")]
+    Misuse(String),
+    /// A file could not be read, or a tool could not be run.
     #[error("cannot {action}: {cause}")]
     Io { action: String, cause: Arc<io::Error> },
 }

@@ -1,85 +1,123 @@
-//! The controller of one executor, from its first file to its end.
+//! The controller of one executor: adding modules to it, and finding what they define.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
-use std::thread;
 
-use farjit_protocol::{ExitStatus, Supervisor};
+use farjit_ir::Module;
+use farjit_link::Namespace;
 
 use crate::engine::Engine;
-use crate::libraries::Libraries;
-use crate::load::{Loader, Target};
-use crate::stats::Phase;
-use crate::threads::spawn_beside;
-use crate::{Error, Input, Options, Result, Stats, cache, check};
+use crate::load::{Kind, Parsed};
+use crate::{Builder, Error, Input, ModuleHandle, Result, Stats, Symbol, compile_source};
 
+/// The level at which [`Jit::add_file`] has source files compiled.
+const SOURCE_LEVEL: u8 = 2;
+
+/// A JIT whose code runs in another process, the executor. Any number of threads may use it at once.
+///
+/// Dropping it kills the executor.
 pub struct Jit {
-    executor: Arc<dyn Supervisor>,
-    options: Options,
+    pub(crate) engine: Arc<Engine>,
+    /// False in the view that the engine lends to a client's callback.
+    is_owner: bool,
 }
 
-/// A program that has run. Dropping this frees all that was read and compiled, which an exiting process can skip.
-pub struct Finished {
-    pub status: ExitStatus,
-    engine: Arc<Engine>,
-}
+impl Jit {
+    /// Starts an executor on this machine, with the default options.
+    pub fn new() -> Result<Self> {
+        Self::builder().build()
+    }
 
-impl Finished {
+    /// Starts to choose the options and the executor.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn owning(engine: Arc<Engine>) -> Self {
+        Self { engine, is_owner: true }
+    }
+
+    /// Adds LLVM IR, as text or bitcode. `name` is how errors refer to it.
+    ///
+    /// This only indexes it. It is loaded when something refers to it, and its functions are compiled later still.
+    pub fn add_ir(&self, name: &str, ir: impl Into<Vec<u8>>) -> Result<ModuleHandle> {
+        self.add_module(Module::read(name, Arc::new(ir.into()))?)
+    }
+
+    /// Adds IR that has been read, and perhaps changed.
+    pub fn add_module(&self, module: Module) -> Result<ModuleHandle> {
+        self.add_parsed(Parsed::from_module(module, Namespace::MAIN, &self.engine.options)?)
+    }
+
+    /// Adds an ELF relocatable object.
+    pub fn add_object(&self, name: &str, object: impl Into<Vec<u8>>) -> Result<ModuleHandle> {
+        self.add_parsed(Parsed::Object(Input::new(name, object)))
+    }
+
+    /// Adds IR or an object, as its contents show.
+    pub fn add(&self, input: Input) -> Result<ModuleHandle> {
+        if input.kind() == Kind::Archive {
+            return Err(Error::Misuse(format!("{} is an archive; add it with `add_archive`", input.name)));
+        }
+        self.add_parsed(Parsed::read(input, &self.engine.options)?)
+    }
+
+    /// Adds a file of IR or an object. C, C++ and Rust source goes through the installed compiler first.
+    pub fn add_file(&self, path: impl AsRef<Path>) -> Result<ModuleHandle> {
+        let (path, name) = (path.as_ref(), path.as_ref().display().to_string());
+        let compiled = if self.engine.options.untrusted { None } else { compile_source(path, SOURCE_LEVEL)? };
+        let read = || std::fs::read(path).map_err(|error| Error::io(&format!("read {name}"), error));
+        self.add(Input::new(&name, compiled.map_or_else(read, Ok)?))
+    }
+
+    pub(crate) fn add_parsed(&self, parsed: Parsed) -> Result<ModuleHandle> {
+        let _turn = self.engine.turns.take();
+        let unit = self.engine.add(parsed)?.expect("only an archive is no unit");
+        Ok(self.engine.state().handle(unit))
+    }
+
+    /// Adds a static library. Each member joins when it defines a name that is needed or looked up, and then stays.
+    pub fn add_archive(&self, name: &str, archive: impl Into<Vec<u8>>) -> Result<()> {
+        let _turn = self.engine.turns.take();
+        self.engine.add(Parsed::Archive(Input::new(name, archive))).map(drop)
+    }
+
+    /// Has the executor open a shared library, by name or by a path on its own machine. It stays open.
+    pub fn add_library(&self, library: impl AsRef<Path>) -> Result<()> {
+        self.engine.add_library(library.as_ref())
+    }
+
+    /// Finds a function or variable in the modules, then the archives, then the executor's libraries.
+    ///
+    /// Its module is finalized, with all that it refers to. A function is compiled, so that a fault in it shows here.
+    pub fn lookup(&self, name: &str) -> Result<Symbol> {
+        self.engine.look_up(name, None)
+    }
+
+    /// The same for one module's own definition of a name, even an internal one.
+    pub fn lookup_in(&self, module: &ModuleHandle, name: &str) -> Result<Symbol> {
+        self.engine.look_up(name, Some(module))
+    }
+
+    /// Makes a module ready now, with all that it refers to: lays it out, and runs its static constructors.
+    pub fn finalize(&self, module: &ModuleHandle) -> Result<()> {
+        let _turn = self.engine.turns.take();
+        let unit = self.engine.state().unit(module)?;
+        self.engine.finalize(&[unit])
+    }
+
+    /// What has been compiled so far, and how long each step took.
     pub fn stats(&self) -> &Stats {
         &self.engine.stats
     }
 }
 
-impl Jit {
-    pub fn new(executor: impl Supervisor + 'static, options: Options) -> Self {
-        Self { executor: Arc::new(executor), options }
-    }
-
-    /// Compiles every definition of `input`, and gives the reason for each that cannot run.
-    pub fn check(self, input: &Input) -> Result<Vec<Error>> {
-        let mut loader = Loader::new()?;
-        loader.add(input, self.target())?;
-        Ok(check::faults(&loader.modules, self.target().features()?))
-    }
-
-    /// Links `inputs` with the shared `libraries`, given by name or path, and runs them from the function `entry`.
-    ///
-    /// If the program reaches something that cannot be compiled or linked, `on_error` hears why, and the process that
-    /// did so exits with status 1. That may be a forked child, which the program outlives.
-    pub fn run(
-        self,
-        inputs: &[Input],
-        libraries: &[PathBuf],
-        entry: &str,
-        on_error: impl Fn(&Error) + Send + Sync + 'static,
-    ) -> Result<Finished> {
-        let (target, stats) = (self.target(), Stats::default());
-        // The executor loads its libraries, and another thread searches the cache, while this one reads.
-        let mut libraries = Libraries::start_loading(libraries, target.executor)?;
-        let engine = thread::scope(|scope| -> Result<_> {
-            let search = cache::search(inputs, entry, target).and_then(|search| spawn_beside(scope, search).ok());
-            let mut loader = Loader::new()?;
-            let entry = stats.time(Phase::Index, || {
-                inputs.iter().try_for_each(|input| loader.add(input, target))?;
-                loader.entry(entry, target)
-            })?;
-            stats.time(Phase::SetUp, || libraries.supply(&mut loader.program, target, &stats))?;
-            let engine = Engine::new(
-                self.executor.clone(),
-                self.options.clone(),
-                target.features()?,
-                loader,
-                stats,
-                Box::new(on_error),
-            )?;
-            engine.start(entry, &libraries, || search?.join().ok()?)?;
-            Ok(engine)
-        })?;
-        let status = engine.stats.time(Phase::Run, || engine.serve_to_the_end())?;
-        Ok(Finished { status, engine })
-    }
-
-    fn target(&self) -> Target<'_> {
-        Target { executor: &*self.executor, options: &self.options }
+impl Drop for Jit {
+    fn drop(&mut self) {
+        if self.is_owner {
+            self.engine.stop_background();
+            // Either fails only if the executor has been lost already.
+            let _ = self.engine.executor.signal(libc::SIGKILL).and_then(|()| self.engine.executor.wait());
+        }
     }
 }

@@ -4,30 +4,38 @@
 //! compiles each function when it is wanted.
 #![forbid(unsafe_code)]
 
+mod builder;
 mod cache;
 mod check;
 mod compile;
 mod cpu;
 mod engine;
 mod error;
+mod handles;
 mod jit;
 mod libraries;
 mod load;
 mod options;
+mod program;
 mod speculation;
 mod stats;
 mod threads;
 mod tools;
 
+pub use builder::Builder;
 pub use cache::{Cache, Usage};
 pub use cpu::Cpu;
 pub use error::{Error, Result};
+pub use farjit_executor::{Launch, Stream};
+pub use farjit_ir as ir;
 pub use farjit_ir::Source;
 pub use farjit_link::Namespace;
-pub use farjit_protocol::{ExitStatus, Supervisor};
-pub use jit::{Finished, Jit};
+pub use farjit_protocol::{ExitStatus, RemoteAddr, Supervisor};
+pub use handles::{ModuleHandle, Symbol};
+pub use jit::Jit;
 pub use load::Input;
 pub use options::{Options, Partition, Tier};
+pub use program::Finished;
 pub use speculation::{LikelyCallees, SpeculationQuery};
 pub use stats::Stats;
 pub use tools::compile_source;

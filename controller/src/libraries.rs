@@ -41,12 +41,7 @@ impl Libraries {
                 }
             }
         }
-        bind_imports(program, target, stats)?;
-        if target.options.library_symbols && program.unfound().any(is_rust) {
-            ask(target.executor, vec![load(&tools::rust_library()?)], stats)?;
-            bind_imports(program, target, stats)?;
-        }
-        Ok(())
+        import(program, target, stats)
     }
 
     /// Whether anything in the executor might look for the program's symbols by name.
@@ -59,9 +54,22 @@ impl Libraries {
     }
 }
 
+/// Binds what `program` leaves undefined, with Rust's standard library if it needs that.
+pub fn import(program: &mut Program, target: Target<'_>, stats: &Stats) -> Result<()> {
+    bind_imports(program, target, stats)?;
+    if target.options.library_symbols && !target.options.untrusted && program.unfound().any(is_rust) {
+        ask(target.executor, vec![load(&tools::rust_library()?)], stats)?;
+        bind_imports(program, target, stats)?;
+    }
+    Ok(())
+}
+
 /// Looks up, in one batch, every name that is still unbound.
 pub fn bind_imports(program: &mut Program, target: Target<'_>, stats: &Stats) -> Result<()> {
     let mut requests = program.look_ups();
+    if requests.is_empty() {
+        return Ok(());
+    }
     if !target.options.library_symbols {
         requests.iter_mut().for_each(keep_only_runtime_names);
     }
@@ -82,7 +90,7 @@ fn keep_only_runtime_names(request: &mut Request) {
     }
 }
 
-fn load(path: &Path) -> Request {
+pub fn load(path: &Path) -> Request {
     Request::LoadLibrary(path.as_os_str().as_bytes().into())
 }
 

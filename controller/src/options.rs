@@ -2,16 +2,20 @@
 
 use std::sync::Arc;
 
-use crate::{Cache, Cpu, LikelyCallees, SpeculationQuery};
+use crate::{Cache, Cpu, Error, LikelyCallees, Result, SpeculationQuery, tools};
 
+/// How a [`crate::Jit`] compiles and links.
 #[derive(Clone)]
 pub struct Options {
+    /// Which compilers run.
     pub tier: Tier,
+    /// How much is compiled at a time.
     pub partition: Partition,
     /// What to compile ahead when a function is first entered. `None` turns speculation off.
     pub speculation: Option<Arc<dyn SpeculationQuery>>,
     /// How many threads speculate and optimise. By default, one for each CPU that the program leaves free.
     pub background_threads: Option<usize>,
+    /// Which of the CPU's features the code may use.
     pub cpu: Cpu,
     /// Stands in for the target triple of every module.
     pub triple: Option<String>,
@@ -19,6 +23,8 @@ pub struct Options {
     pub library_symbols: bool,
     /// Where compiled code is kept between runs.
     pub cache: Option<Cache>,
+    /// Nothing that a module says then makes the controller open a file or start a program.
+    pub untrusted: bool,
 }
 
 impl Default for Options {
@@ -32,7 +38,18 @@ impl Default for Options {
             triple: None,
             library_symbols: true,
             cache: None,
+            untrusted: false,
         }
+    }
+}
+
+impl Options {
+    /// Runs the assembler, which reads any file that `source` names.
+    pub(crate) fn assemble(&self, source: &str) -> Result<Vec<u8>> {
+        if self.untrusted {
+            return Err(Error::from(farjit_ir::Error::unsupported("assembly in untrusted code")));
+        }
+        tools::assemble(source)
     }
 }
 

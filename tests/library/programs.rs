@@ -3,7 +3,7 @@
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 
-use farjit::{ExitStatus, Input, Jit, Namespace, Options, SpeculationQuery, Supervisor};
+use farjit::{ExitStatus, Input, Jit, Options, SpeculationQuery, Supervisor};
 use farjit_executor::{Launch, LocalSupervisor};
 use farjit_ir::{Body, Cfg, GlobalId, Module};
 use farjit_remote::{DEFAULT_TIMEOUT, Link, RemoteLaunch, RemoteSupervisor, Terms};
@@ -34,8 +34,8 @@ fn spawn() -> LocalSupervisor {
 }
 
 fn run(executor: impl Supervisor + 'static, options: Options) {
-    let input = Input { name: "program.ll".into(), source: Arc::new(PROGRAM), namespace: Namespace::MAIN };
-    let finished = Jit::new(executor, options).run(&[input], &[], "main", |error| eprintln!("{error}"));
+    let input = Input::new("program.ll", PROGRAM);
+    let finished = Jit::builder().executor(Arc::new(executor)).options(options).run(&[input], &[], "main");
     assert_eq!(finished.unwrap().status, ExitStatus::Exited(42));
 }
 

@@ -6,11 +6,10 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, MutexGuard, PoisonError};
 use std::thread;
 
-use farjit_link::SymbolRef;
-
 use super::guesses::Guesses;
 use super::tiering::Hot;
 use super::{Engine, State};
+use crate::load::Function;
 use crate::threads::compiler_thread;
 
 /// Hot code is sure to be of use, so it goes before guesses with less than this chance.
@@ -25,12 +24,12 @@ pub struct Background {
 }
 
 enum Job {
-    Speculate(SymbolRef),
+    Speculate(Function),
     Optimise(Hot),
 }
 
 impl Engine {
-    pub(super) fn stop_background(&self) {
+    pub fn stop_background(&self) {
         self.state().background.stopped = true;
         self.work_arrived.notify_all();
     }
@@ -61,11 +60,7 @@ impl Engine {
         let mut pipeline = self.pipeline();
         while let Some(job) = self.next_job() {
             match job {
-                Job::Speculate(symbol) => {
-                    if let Some(function) = self.modules.function(symbol) {
-                        self.compile(&mut pipeline, function);
-                    }
-                }
+                Job::Speculate(function) => self.compile(&mut pipeline, &function),
                 Job::Optimise(hot) => self.tier_up(&mut pipeline, hot),
             }
             // If that woke the program, it may be queued behind this thread.
@@ -94,6 +89,6 @@ impl Engine {
 
 fn take_job(state: &mut State) -> Option<Job> {
     (state.claim_guess(LIKELY).map(Job::Speculate))
-        .or_else(|| state.tiers.take_hottest().map(Job::Optimise))
+        .or_else(|| state.tiers.take_hottest(&state.modules).map(Job::Optimise))
         .or_else(|| state.claim_guess(0.0).map(Job::Speculate))
 }

@@ -9,9 +9,20 @@ use farjit_protocol::{Event, ExitStatus, TrampolineId};
 use super::{Engine, State};
 use crate::compile::Pipeline;
 use crate::stats::{Count, Phase};
+use crate::threads::compiler_thread;
 use crate::{Error, Result};
 
 impl Engine {
+    /// Has a thread answer the executor from now on. Code may run only after this.
+    pub fn listen(self: &Arc<Self>) -> Result<()> {
+        let start = || {
+            let engine = Arc::clone(self);
+            let thread = compiler_thread().spawn(move || engine.serve_while(|| true));
+            thread.map(drop).map_err(|error| Error::io("start a thread", error))
+        };
+        self.listening.get_or_init(start).clone()
+    }
+
     pub fn serve_to_the_end(self: &Arc<Self>) -> Result<ExitStatus> {
         self.serve_while(|| true);
         self.stop_background();
@@ -21,7 +32,7 @@ impl Engine {
             self.provide_for_descendants();
         }
         if ending.status == ExitStatus::Signalled(libc::SIGSEGV) {
-            self.state().linker.dangling().iter().for_each(|error| (self.on_error)(&error.clone().into()));
+            self.state().linker.dangling().iter().for_each(|error| self.report(&error.clone().into()));
         }
         Ok(ending.status)
     }
@@ -64,10 +75,10 @@ impl Engine {
 
     /// A thread has come to a trampoline, and may be waiting there.
     fn follow(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, trampoline: TrampolineId) {
-        let callback = self.state().linker.callback(trampoline);
-        match callback {
-            Some(Callback::Compile(function)) => self.enter(pipeline, function),
-            Some(Callback::Fail(error)) => self.refuse(&mut self.state(), trampoline, &error.into()),
+        let mut state = self.state();
+        match state.linker.callback(trampoline) {
+            Some(Callback::Compile(function)) => self.enter(state, pipeline, function),
+            Some(Callback::Fail(error)) => self.refuse(&mut state, trampoline, &error.into()),
             None => tracing::debug!(?trampoline, "the trampoline needs no answer"),
         }
     }
@@ -75,17 +86,18 @@ impl Engine {
     /// Reports `error`, once, and sends those who call `trampoline` to the error handler.
     pub(super) fn refuse(&self, state: &mut State, trampoline: TrampolineId, error: &Error) {
         if state.failed.insert(trampoline) {
-            (self.on_error)(error);
+            self.report(error);
             self.patch(state, |linker, writes| linker.fail(trampoline, writes));
         }
     }
 
     /// Answers every trampoline, so that processes which outlive the program need the controller no more.
     fn provide_for_descendants(self: &Arc<Self>) {
-        self.compile_all(self.modules.functions().collect());
+        let functions: Vec<_> = self.state().modules.functions().collect();
+        self.compile_all(functions.clone());
         self.serve_waiting(&mut self.pipeline());
         self.patch(&mut self.state(), |linker, writes| {
-            self.modules.functions().for_each(|function| linker.activate(function.symbol, writes));
+            functions.iter().for_each(|function| linker.activate(function.symbol, writes));
             linker.fail_unanswered(writes);
         });
     }

@@ -3,12 +3,11 @@
 use std::cmp::Reverse;
 use std::sync::{Arc, MutexGuard, PoisonError};
 
-use farjit_ir::{Body, Cfg};
 use farjit_link::SymbolRef;
 
 use super::tiering::install;
 use super::{Engine, State};
-use crate::compile::Pipeline;
+use crate::compile::{Decoded, Pipeline};
 use crate::load::Function;
 use crate::stats::{Count, Phase};
 use crate::threads::in_parallel;
@@ -67,10 +66,11 @@ impl State {
     }
 
     /// Claims the next guess that has at least this chance and that nobody has compiled.
-    pub(super) fn claim_guess(&mut self, least: f32) -> Option<SymbolRef> {
+    pub(super) fn claim_guess(&mut self, least: f32) -> Option<Function> {
         loop {
-            let (function, chance) = self.background.guesses.take(least)?;
-            let record = self.record(function);
+            let (symbol, chance) = self.background.guesses.take(least)?;
+            let Some(function) = self.modules.function(symbol) else { continue };
+            let record = self.record(symbol);
             if record.claim() {
                 record.guessed = Some(chance);
                 return Some(function);
@@ -81,22 +81,27 @@ impl State {
 
 impl Engine {
     /// The program calls `symbol`. If another thread is compiling it, that one will let the callers go on.
-    pub(super) fn enter(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, symbol: SymbolRef) {
-        let Some(function) = self.modules.function(symbol) else { return };
-        let mut state = self.state();
+    pub(super) fn enter(
+        self: &Arc<Self>,
+        mut state: MutexGuard<'_, State>,
+        pipeline: &mut Pipeline<'_>,
+        symbol: SymbolRef,
+    ) {
+        let Some(function) = state.modules.function(symbol) else { return };
         let record = state.record(symbol);
         if std::mem::replace(&mut record.entered, true) {
             return;
         }
         match record.progress {
             Progress::Untouched if self.options.partition == Partition::Module => {
+                let functions = state.modules.functions_in(symbol.unit).collect();
                 drop(state);
-                self.compile_all(self.modules.functions().filter(|other| other.symbol.unit == symbol.unit).collect());
+                self.compile_all(functions);
             }
             Progress::Untouched => {
                 record.claim();
                 drop(state);
-                self.compile(pipeline, function);
+                self.compile(pipeline, &function);
             }
             Progress::Compiling | Progress::Linked => {
                 let callees = std::mem::take(&mut record.callees);
@@ -111,6 +116,21 @@ impl Engine {
         }
     }
 
+    /// Gives a function its code now, since the client is about to call it. A call then needs no other thread.
+    pub fn prepare_call(self: &Arc<Self>, function: &Function) -> Result<()> {
+        let mut state = self.state();
+        if !matches!(state.record(function.symbol), Record { entered: true, progress: Progress::Linked, .. }) {
+            let mut pipeline = self.pipeline();
+            self.enter(state, &mut pipeline, function.symbol);
+            self.compile_or_wait(&mut pipeline, function);
+            state = self.state();
+        }
+        match &state.record(function.symbol).progress {
+            Progress::Failed(error) => Err(Error::clone(error)),
+            _ => Ok(()),
+        }
+    }
+
     /// A function that has failed is the program's concern only once it is called.
     fn report_failure(&self, state: &mut State, function: SymbolRef) {
         if let Some(trampoline) = state.linker.trampoline(function)
@@ -122,13 +142,13 @@ impl Engine {
     }
 
     /// Returns when each of `functions` that the program can reach is linked or has failed.
-    pub(super) fn compile_all(self: &Arc<Self>, mut functions: Vec<Function<'_>>) {
+    pub fn compile_all(self: &Arc<Self>, mut functions: Vec<Function>) {
         // A large function that came last would leave the other threads idle.
         functions.sort_by_cached_key(|function| Reverse(function.encoded_size()));
         // A definition that lost its name can still be reached through an alias, which new code may bring to light.
         loop {
             let state = self.state();
-            let is_reachable = |function: &mut Function<'_>| {
+            let is_reachable = |function: &mut Function| {
                 state.linker.program().definition(function.symbol) == Some(function.symbol)
                     || state.linker.trampoline(function.symbol).is_some()
             };
@@ -137,13 +157,12 @@ impl Engine {
             if reachable.is_empty() {
                 return;
             }
-            let compile =
-                |pipeline: &mut Pipeline<'_>, &function: &Function<'_>| self.compile_or_wait(pipeline, function);
+            let compile = |pipeline: &mut Pipeline<'_>, function: &Function| self.compile_or_wait(pipeline, function);
             in_parallel(&reachable, self.spare_threads + 1, || self.pipeline(), compile);
         }
     }
 
-    fn compile_or_wait(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, function: Function<'_>) {
+    fn compile_or_wait(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, function: &Function) {
         let mut state = self.state();
         if state.record(function.symbol).claim() {
             drop(state);
@@ -155,7 +174,7 @@ impl Engine {
     }
 
     /// Compiles and links a function that this thread has claimed.
-    pub(super) fn compile(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, function: Function<'_>) {
+    pub(super) fn compile(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, function: &Function) {
         let progress = match pipeline.guarded(function, |pipeline| self.build(pipeline, function)) {
             Ok(()) => Progress::Linked,
             Err(error) => {
@@ -171,11 +190,11 @@ impl Engine {
         }
     }
 
-    fn build(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, function: Function<'_>) -> Result<()> {
-        let (body, cfg) = pipeline.decode(function)?;
+    fn build(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, function: &Function) -> Result<()> {
+        let decoded = pipeline.decode(function)?;
         self.stats.add(Count::Read, 1);
-        self.plan_speculation(function, &body, &cfg);
-        let clif = pipeline.lower(function, (body, cfg), &**self)?;
+        self.plan_speculation(function, &decoded);
+        let clif = pipeline.lower(function, decoded, &**self)?;
         let code = self.first_code(pipeline, function, &clif)?;
 
         let mut state = self.state();
@@ -201,17 +220,22 @@ impl Engine {
 
     /// A function that has been entered has its callees compiled beside it. A guess has the likeliest of them compiled,
     /// and the rest kept until it is entered.
-    fn plan_speculation(self: &Arc<Self>, function: Function<'_>, body: &Body, cfg: &Cfg) {
+    fn plan_speculation(self: &Arc<Self>, function: &Function, decoded: &Decoded<'_>) {
         let speculates = self.spare_threads > 0 && self.options.partition == Partition::Function;
         let Some(query) = self.options.speculation.as_ref().filter(|_| speculates) else { return };
-        let named = query.callees(function.module(), body, cfg);
+        let named: Vec<_> = match decoded {
+            Decoded::Ir(unit, body, cfg) => {
+                query.callees(unit.module(), body, cfg).into_iter().map(|(callee, chance)| (callee.0, chance)).collect()
+            }
+            Decoded::Clif(frontend) => frontend.callees(function.symbol.index),
+        };
         let mut state = self.state();
         let callees: Vec<_> = (named.into_iter())
-            .filter(|(callee, _)| callee.index() < function.module().globals.len())
-            .filter_map(|(callee, chance)| {
-                Some((state.linker.program().definition(SymbolRef { index: callee.0, ..function.symbol })?, chance))
+            .filter(|&(index, _)| index < function.unit.symbol_count())
+            .filter_map(|(index, chance)| {
+                Some((state.linker.program().definition(SymbolRef { index, ..function.symbol })?, chance))
             })
-            .filter(|&(callee, _)| self.modules.function(callee).is_some() && !state.knows(callee))
+            .filter(|&(callee, _)| state.modules.is_function(callee) && !state.knows(callee))
             .collect();
         let record = state.record(function.symbol);
         if record.entered {

@@ -3,25 +3,26 @@
 use std::sync::{Arc, PoisonError};
 
 use farjit_codegen::lower::Environment;
-use farjit_ir::GlobalId;
 use farjit_link::{Artifact, Host, HostError, Linker, Scope, SymbolRef, UnitId};
 use farjit_protocol::{Reply, Request, Writes};
 use rustc_hash::FxHashMap;
 
 use super::{Engine, State};
-use crate::{Result, libraries, tools};
+use crate::load::Modules;
+use crate::{Result, libraries};
 
 /// What came of each piece of inline assembly, by its module and text.
 pub type Assembled = FxHashMap<(UnitId, String), Result<SymbolRef, String>>;
 
 impl Engine {
     /// Lets `work` use the linker, and applies its writes. Even work that fails may have made some that matter.
-    pub(super) fn link<T>(
+    pub fn link<T>(
         &self,
         state: &mut State,
         work: impl FnOnce(&mut Linker, &mut dyn Host, &mut Writes) -> farjit_link::Result<T>,
     ) -> Result<T> {
-        let result = work(&mut state.linker, &mut &*self, &mut state.writes);
+        let result =
+            work(&mut state.linker, &mut Surroundings { engine: self, modules: &state.modules }, &mut state.writes);
         let written = self.executor.write(&state.writes);
         state.writes.clear();
         written?;
@@ -29,7 +30,7 @@ impl Engine {
     }
 
     /// The same for a change that cannot fail by itself. An executor that is lost is reported by its end.
-    pub(super) fn patch(&self, state: &mut State, change: impl FnOnce(&mut Linker, &mut Writes)) {
+    pub fn patch(&self, state: &mut State, change: impl FnOnce(&mut Linker, &mut Writes)) {
         let patched = self.link(state, |linker, _, writes| {
             change(linker, writes);
             Ok(())
@@ -40,7 +41,7 @@ impl Engine {
     }
 
     fn add_assembly(&self, module: UnitId, source: &str, entry: &str) -> Result<Option<SymbolRef>> {
-        let object = Arc::new(tools::assemble(source)?);
+        let object = Arc::new(self.options.assemble(source)?);
         self.link(&mut self.state(), |linker, host, writes| {
             let file = linker.program().file(module).to_owned();
             let unit = linker.program_mut().add_object(&file, object, Scope::Module(module))?;
@@ -50,14 +51,18 @@ impl Engine {
     }
 }
 
-impl Host for &Engine {
+struct Surroundings<'a> {
+    engine: &'a Engine,
+    modules: &'a Modules,
+}
+
+impl Host for Surroundings<'_> {
     fn variable(&mut self, symbol: SymbolRef) -> Result<Artifact, HostError> {
-        let (unit, id) = (self.modules.get(symbol.unit).ok_or("the variable is in no module")?, GlobalId(symbol.index));
-        Ok(unit.variable(id).map_err(|error| unit.module().locate(error, id))?)
+        Ok(self.modules.get(symbol.unit).ok_or("the variable is in no module")?.variable(symbol.index)?)
     }
 
     fn ask(&mut self, requests: Vec<Request>) -> Result<Vec<Reply>, HostError> {
-        Ok(libraries::ask(&*self.executor, requests, &self.stats)?)
+        Ok(libraries::ask(&*self.engine.executor, requests, &self.engine.stats)?)
     }
 }
 

@@ -1,46 +1,58 @@
-//! The controller while its program runs.
+//! What stands behind a [`crate::Jit`]: the modules, the linker and the threads that compile.
 //!
-//! The thread that started the program waits for the executor's events and compiles what they demand. Background
-//! threads speculate and optimise. All of them share one lock, which they hold to link but never to compile.
+//! One thread waits for the executor's events and compiles what they demand. Background threads speculate and
+//! optimise. They and the client's threads share one lock, which they hold to link but never to compile.
 
 mod background;
+mod epochs;
 mod events;
 mod functions;
 mod guesses;
 mod linking;
+mod loading;
 mod optimise;
+mod removal;
 mod restore;
 mod start;
 mod tiering;
+mod turns;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use farjit_codegen::runtime;
 use farjit_executor::allowed_cpus;
-use farjit_link::{Linker, SymbolRef, UnitId};
+use farjit_link::{Linker, Program, SymbolRef, UnitId};
 use farjit_protocol::{CpuFeatures, Supervisor, TrampolineId, Writes};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::background::Background;
+use self::epochs::Epochs;
 use self::functions::Record;
 use self::linking::Assembled;
+use self::loading::Member;
+use self::removal::Garbage;
 use self::restore::History;
 use self::tiering::Tiers;
+use self::turns::Turns;
 use crate::cache::Session;
 use crate::compile::Pipeline;
-use crate::load::{Loader, Modules};
-use crate::stats::Count;
+use crate::load::{Modules, Target};
 use crate::threads::Elsewhere;
 use crate::{Error, Options, Result, Stats};
 
-type ErrorHandler = Box<dyn Fn(&Error) + Send + Sync>;
+pub type ErrorHandler = Box<dyn Fn(&Error) + Send + Sync>;
 
 pub struct Engine {
     pub stats: Stats,
-    executor: Arc<dyn Supervisor>,
-    options: Options,
-    features: CpuFeatures,
-    modules: Modules,
+    pub executor: Arc<dyn Supervisor>,
+    pub options: Options,
+    pub features: CpuFeatures,
+    pub epochs: Epochs,
+    /// Held to add, load or remove, which may run the program's code and so cannot hold the state's lock.
+    pub turns: Turns,
+    /// Whether the thread that waits for events has been started.
+    listening: OnceLock<Result<()>>,
     /// How many threads may run beside the one that waits for events.
     spare_threads: usize,
     /// Whether that thread is handling an event, and so keeps others waiting.
@@ -49,10 +61,8 @@ pub struct Engine {
     elsewhere: Elsewhere,
     /// Set before the program starts, if there is a cache.
     cache: OnceLock<Session>,
-    /// Units from this one on are inline assembly, numbered in the order in which it was met.
-    first_late_unit: UnitId,
     assembled: Mutex<Assembled>,
-    on_error: ErrorHandler,
+    on_error: Option<ErrorHandler>,
     state: Mutex<State>,
     /// Signalled when there is work for a background thread, or none ever will be again.
     work_arrived: Condvar,
@@ -60,8 +70,11 @@ pub struct Engine {
     compile_ended: Condvar,
 }
 
-struct State {
-    linker: Linker,
+pub struct State {
+    pub linker: Linker,
+    pub modules: Modules,
+    /// The units that a handle or a look-up has named.
+    members: FxHashMap<UnitId, Member>,
     /// Empty between uses, and kept for its buffers.
     writes: Writes,
     functions: FxHashMap<SymbolRef, Record>,
@@ -72,21 +85,23 @@ struct State {
     background: Background,
     tiers: Tiers,
     history: History,
+    garbage: Garbage,
 }
 
 impl Engine {
+    /// Waits for the executor's handshake.
     pub fn new(
         executor: Arc<dyn Supervisor>,
         options: Options,
-        features: CpuFeatures,
-        Loader { program, modules }: Loader,
         stats: Stats,
-        on_error: ErrorHandler,
+        on_error: Option<ErrorHandler>,
     ) -> Result<Arc<Self>> {
-        stats.add(Count::Defined, modules.functions().count());
-        let first_late_unit = program.next_unit();
+        let program = Program::new(runtime::NAMES)?;
+        let features = Target { executor: &*executor, options: &options }.features()?;
         let state = Mutex::new(State {
             linker: Linker::new(program, executor.handshake()?),
+            modules: Modules::default(),
+            members: FxHashMap::default(),
             writes: Writes::default(),
             functions: FxHashMap::default(),
             waiting: 0,
@@ -94,6 +109,7 @@ impl Engine {
             background: Background::default(),
             tiers: Tiers::default(),
             history: History::default(),
+            garbage: Garbage::default(),
         });
         let spare_threads = options.background_threads.unwrap_or_else(|| allowed_cpus() - 1);
         let (cache, assembled, work_arrived, compile_ended) = Default::default();
@@ -102,12 +118,13 @@ impl Engine {
             executor,
             options,
             features,
-            modules,
+            epochs: Epochs::default(),
+            turns: Turns::default(),
+            listening: OnceLock::new(),
             spare_threads,
             server_is_busy: AtomicBool::new(false),
             elsewhere: Elsewhere::from_here(),
             cache,
-            first_late_unit,
             assembled,
             on_error,
             state,
@@ -117,11 +134,19 @@ impl Engine {
     }
 
     /// A panic under the lock has already been made one function's error, so the others go on.
-    fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn pipeline(&self) -> Pipeline<'_> {
+    pub fn target(&self) -> Target<'_> {
+        Target { executor: &*self.executor, options: &self.options }
+    }
+
+    fn report(&self, error: &Error) {
+        self.on_error.iter().for_each(|on_error| on_error(error));
+    }
+
+    pub fn pipeline(&self) -> Pipeline<'_> {
         Pipeline::new(self.features, &self.stats)
     }
 }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::Engine;
 use crate::Result;
 use crate::cache::Sources;
-use crate::compile::Pipeline;
+use crate::compile::{Decoded, Pipeline};
 use crate::load::Function;
 use crate::stats::Count;
 
@@ -24,7 +24,7 @@ impl Engine {
     pub(super) fn optimise(
         &self,
         pipeline: &mut Pipeline<'_>,
-        function: Function<'_>,
+        function: &Function,
         clif: &Clif,
         goal: Goal,
         counters: Option<&[u32]>,
@@ -51,14 +51,19 @@ impl Engine {
 
     /// What a call of `symbol` runs, unless it is not IR, is faulty, or is too large. Each step costs more than the last.
     fn lower_callee(&self, symbol: SymbolRef, max_instructions: usize) -> Option<(SymbolRef, Clif)> {
-        let callee = self.modules.function(self.state().linker.program().definition(symbol)?)?;
+        let state = self.state();
+        let callee = &state.modules.function(state.linker.program().definition(symbol)?)?;
+        drop(state);
         let max_instructions = if callee.is_always_inlined() { usize::MAX } else { max_instructions };
         let max_in_ir = max_instructions.saturating_mul(MOST_SHRINKAGE);
         if callee.encoded_size() > max_in_ir.saturating_mul(MOST_INSTRUCTION_BYTES) {
             return None;
         }
         let pipeline = self.pipeline();
-        let decoded = pipeline.decode(callee).ok().filter(|(body, _)| body.insts.len() <= max_in_ir)?;
+        let decoded = pipeline.decode(callee).ok()?;
+        if matches!(&decoded, Decoded::Ir(_, body, _) if body.insts.len() > max_in_ir) {
+            return None;
+        }
         let clif = pipeline.lower(callee, decoded, self).ok()?;
         (!clif.traits.never_inline).then_some((callee.symbol, clif))
     }

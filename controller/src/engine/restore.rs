@@ -1,12 +1,13 @@
 //! Starts a program with the code that its earlier runs used, and saves this run's for the next.
 
-use farjit_link::{Artifact, SymbolRef};
+use farjit_link::{Artifact, SymbolRef, UnitId};
 use rustc_hash::FxHashMap;
 
 use super::tiering::install;
 use super::{Engine, State};
 use crate::cache::{Saved, Session};
 use crate::compile::Code;
+use crate::load::Modules;
 use crate::stats::Count;
 
 /// A batch of this many functions is small enough for its buffer to stay in the CPU's cache.
@@ -60,9 +61,9 @@ impl Engine {
 
     /// Remembers a function's latest code.
     pub(super) fn keep(&self, state: &mut State, function: SymbolRef, code: Code) {
-        if self.cache.get().is_some() && self.is_reusable(&code.artifact) {
+        if self.cache.get().is_some() && is_reusable(&state.modules, &code.artifact) {
             let Code { artifact, mut loop_entries } = code;
-            loop_entries.retain(|(_, entry)| self.is_reusable(entry));
+            loop_entries.retain(|(_, entry)| is_reusable(&state.modules, entry));
             state.history.code.insert(function, Code { artifact, loop_entries });
             state.history.changed = true;
         }
@@ -70,17 +71,12 @@ impl Engine {
 
     pub(super) fn keep_loop_entry(&self, state: &mut State, function: SymbolRef, number: u32, entry: Artifact) {
         if let Some(code) = state.history.code.get_mut(&function).filter(|code| code.counters().is_some())
-            && self.is_reusable(&entry)
+            && is_reusable(&state.modules, &entry)
         {
             code.loop_entries.retain(|&(other, _)| other != number);
             code.loop_entries.push((number, entry));
             state.history.changed = true;
         }
-    }
-
-    /// Inline assembly that went through the assembler exists only once its function has been lowered.
-    fn is_reusable(&self, artifact: &Artifact) -> bool {
-        artifact.symbols.iter().all(|symbol| symbol.unit < self.first_late_unit)
     }
 
     pub(super) fn save(&self) {
@@ -91,4 +87,10 @@ impl Engine {
             session.save(&functions.collect::<Vec<_>>());
         }
     }
+}
+
+/// Code names only the symbols of modules, the runtime and inline assembly. The last exists only once its function has
+/// been lowered.
+fn is_reusable(modules: &Modules, artifact: &Artifact) -> bool {
+    artifact.symbols.iter().all(|symbol| symbol.unit == UnitId::RUNTIME || modules.get(symbol.unit).is_some())
 }

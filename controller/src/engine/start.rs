@@ -10,11 +10,20 @@ use farjit_protocol::{Program, Request};
 use super::Engine;
 use crate::cache::{Saved, Session};
 use crate::libraries::{self, Libraries};
-use crate::load::Target;
 use crate::stats::Phase;
-use crate::{Partition, Result};
+use crate::{Error, Partition, Result};
 
 impl Engine {
+    /// Finds the function that the program starts at, and adds the archive members that the program needs.
+    pub fn entry(&self, name: &str) -> Result<SymbolRef> {
+        let state = &mut *self.state();
+        state.linker.program_mut().require(name.as_bytes())?;
+        self.pull_members(state)?;
+        let program = state.linker.program();
+        let entry = program.find(name.as_bytes()).and_then(|symbol| program.definition(symbol));
+        entry.filter(|&symbol| !state.modules.is_variable(symbol)).ok_or_else(|| Error::NoEntry(name.into()))
+    }
+
     /// `cached` waits for what the cache has for this program.
     pub fn start(
         self: &Arc<Self>,
@@ -25,11 +34,12 @@ impl Engine {
         let requests = self.stats.time(Phase::SetUp, || self.prepare(entry, libraries))?;
         self.stats.time(Phase::Cache, || cached().map(|(session, saved)| self.restore(session, saved)));
         if self.options.partition == Partition::Program {
-            self.compile_all(self.modules.functions().collect());
+            let functions = self.state().modules.functions().collect();
+            self.compile_all(functions);
         }
         self.executor.send(requests)?;
         // Its call is certain, so this need not wait for it.
-        self.enter(&mut self.pipeline(), entry);
+        self.enter(self.state(), &mut self.pipeline(), entry);
         self.executor.receive()?;
         Ok(())
     }
@@ -40,7 +50,7 @@ impl Engine {
             self.link(&mut self.state(), |linker, host, writes| linker.load(host, writes))?;
         let main = self.link(&mut self.state(), |linker, host, writes| linker.address(entry, host, writes))?;
         let exports = self.link(&mut self.state(), |linker, host, writes| linker.exports(host, writes))?;
-        let main_returns_void = self.modules.function(entry).is_some_and(|main| main.returns_void());
+        let main_returns_void = self.state().modules.function(entry).is_some_and(|main| main.returns_void());
         let mut program =
             Program { interposed: Vec::new(), ifuncs, constructors, main, main_returns_void, destructors };
 
@@ -55,8 +65,7 @@ impl Engine {
         drop(state);
         if !libraries.postponed.is_empty() {
             self.ask_and_serve([std::mem::take(&mut requests), libraries.postponed.clone()].concat())?;
-            let target = Target { executor: &*self.executor, options: &self.options };
-            libraries::bind_imports(self.state().linker.program_mut(), target, &self.stats)?;
+            libraries::bind_imports(self.state().linker.program_mut(), self.target(), &self.stats)?;
             self.patch(&mut self.state(), |linker, writes| linker.use_late_imports(writes));
         }
         requests.push(Request::Start(program));

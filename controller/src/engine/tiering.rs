@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::Engine;
 use crate::compile::{Code, Pipeline};
-use crate::load::Function;
+use crate::load::{Function, Modules};
 use crate::stats::Count;
 use crate::{Result, Tier};
 
@@ -43,7 +43,7 @@ struct Work {
 
 /// The right to optimise a function once.
 pub struct Hot {
-    function: SymbolRef,
+    function: Function,
     token_offset: u64,
     linked: Linked,
     work: Box<Work>,
@@ -69,20 +69,20 @@ impl Tiers {
     }
 
     fn give_back(&mut self, hot: Hot) {
-        if let Some(watched) = self.watched.get_mut(&hot.function) {
+        if let Some(watched) = self.watched.get_mut(&hot.function.symbol) {
             watched.work = Some(hot.work);
         }
     }
 
     /// A function reports each time it has run for about as long as optimising it takes, so the one with the most
     /// reports repays that soonest.
-    pub fn take_hottest(&mut self) -> Option<Hot> {
+    pub fn take_hottest(&mut self, modules: &Modules) -> Option<Hot> {
         let hottest = (0..self.queue.len()).rev().max_by_key(|&place| self.watched[&self.queue[place]].reports)?;
         let function = self.queue.remove(hottest);
         let watched = self.watched.get_mut(&function)?;
         watched.reports = 0;
         Some(Hot {
-            function,
+            function: modules.function(function)?,
             token_offset: watched.token_offset,
             linked: watched.linked.clone(),
             work: watched.work.take()?,
@@ -101,7 +101,7 @@ impl Engine {
     }
 
     /// The code that a function starts with.
-    pub(super) fn first_code(&self, pipeline: &mut Pipeline<'_>, function: Function<'_>, clif: &Clif) -> Result<Code> {
+    pub(super) fn first_code(&self, pipeline: &mut Pipeline<'_>, function: &Function, clif: &Clif) -> Result<Code> {
         let Some(tiering) = self.tiering() else {
             return Ok(self.optimise(pipeline, function, clif, Goal::Function, None)?.into());
         };
@@ -132,14 +132,14 @@ impl Engine {
 
     /// If this fails the function keeps its baseline code, which is as right as ever.
     pub(super) fn tier_up(&self, pipeline: &mut Pipeline<'_>, mut hot: Hot) {
-        let Some(function) = self.modules.function(hot.function) else { return };
+        let function = &hot.function.clone();
         match pipeline.guarded(function, |pipeline| self.meet_next_goal(pipeline, function, &mut hot)) {
             Ok(()) => self.state().tiers.give_back(hot),
             Err(error) => tracing::warn!(function = %function.name(), %error, "cannot optimise"),
         }
     }
 
-    fn meet_next_goal(&self, pipeline: &mut Pipeline<'_>, function: Function<'_>, hot: &mut Hot) -> Result<()> {
+    fn meet_next_goal(&self, pipeline: &mut Pipeline<'_>, function: &Function, hot: &mut Hot) -> Result<()> {
         let Some((tiering, counters)) = self.tiering().zip(self.counters(function.symbol)) else { return Ok(()) };
         let Work { progress, clif } = &mut *hot.work;
         let clif = match clif {

@@ -2,17 +2,18 @@
 
 mod declare;
 mod triple;
+mod unit;
 
 use std::sync::Arc;
 
-use farjit_codegen::lower::Unit;
-use farjit_codegen::runtime;
-use farjit_ir::{FunctionFlags, GlobalId, GlobalKind, Module, Source, Type, TypeKind};
-use farjit_link::{Namespace, Program, Scope, SymbolRef, UnitId};
+use farjit_codegen::lower;
+use farjit_ir::{Module, Source};
+use farjit_link::{Namespace, Program, Scope, UnitId};
 use farjit_protocol::{CpuFeatures, Supervisor};
 
 pub use self::declare::is_note;
-use crate::{Error, Options, Result, tools};
+pub use self::unit::{Frontend, Function, Modules, Unit};
+use crate::{Error, Options, Result};
 
 /// A file to link: IR text, bitcode, an ELF object or an archive.
 #[derive(Clone)]
@@ -21,6 +22,7 @@ pub struct Input {
     pub name: String,
     /// Must not change while the program runs.
     pub source: Source,
+    /// The group whose own definitions come first for it.
     pub namespace: Namespace,
 }
 
@@ -32,6 +34,11 @@ pub enum Kind {
 }
 
 impl Input {
+    /// A file with these contents, in the main namespace.
+    pub fn new(name: &str, bytes: impl Into<Vec<u8>>) -> Self {
+        Self { name: name.into(), source: Arc::new(bytes.into()), namespace: Namespace::MAIN }
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
         (*self.source).as_ref()
     }
@@ -45,61 +52,52 @@ impl Input {
     }
 }
 
-pub struct Loader {
-    pub program: Program,
-    pub modules: Modules,
+/// A file that has had all the work that needs neither the executor nor the rest of the program.
+pub enum Parsed {
+    Ir { module: Arc<Module>, assembly: Option<Source>, namespace: Namespace },
+    Object(Input),
+    Archive(Input),
 }
 
-/// The units that are IR.
-#[derive(Default)]
-pub struct Modules(Vec<Option<Unit>>);
-
-impl Loader {
-    pub fn new() -> Result<Self> {
-        Ok(Self { program: Program::new(runtime::NAMES)?, modules: Modules::default() })
-    }
-
-    pub fn add(&mut self, input: &Input, target: Target<'_>) -> Result<()> {
-        let (Input { name, namespace, .. }, source) = (input, input.source.clone());
+impl Parsed {
+    pub fn read(input: Input, options: &Options) -> Result<Self> {
         match input.kind() {
-            Kind::Object => drop(self.program.add_object(name, source, Scope::Namespace(*namespace))?),
-            Kind::Archive => self.program.add_archive(name, source, *namespace)?,
-            Kind::Ir => self.add_module(Module::read(name, source)?, *namespace, target)?,
+            Kind::Object => Ok(Self::Object(input)),
+            Kind::Archive => Ok(Self::Archive(input)),
+            Kind::Ir => Self::from_module(Module::read(&input.name, input.source)?, input.namespace, options),
         }
-        Ok(())
     }
 
-    /// Finds the function that the program starts at, and adds the archive members that the program needs.
-    pub fn entry(&mut self, name: &str, target: Target<'_>) -> Result<SymbolRef> {
-        self.program.require(name.as_bytes())?;
-        while let Some(member) = self.program.pull_members()? {
-            self.add(
-                &Input { name: member.file, source: Arc::new(member.bytes), namespace: member.namespace },
-                target,
-            )?;
-        }
-        let is_variable = |symbol: SymbolRef| {
-            let kind = self.modules.get(symbol.unit).map(|unit| &unit.module()[GlobalId(symbol.index)].kind);
-            matches!(kind, Some(GlobalKind::Variable { .. }))
-        };
-        let entry = self.program.find(name.as_bytes()).and_then(|symbol| self.program.definition(symbol));
-        entry.filter(|&symbol| !is_variable(symbol)).ok_or_else(|| Error::NoEntry(name.into()))
+    /// Every IR module comes this way.
+    pub fn from_module(module: Module, namespace: Namespace, options: &Options) -> Result<Self> {
+        let assembly = (!module.asm.trim().is_empty()).then(|| options.assemble(&module.asm)).transpose();
+        let assembly =
+            assembly.map_err(|error| farjit_ir::Error::malformed(error.to_string()).in_file(module.file_name()))?;
+        Ok(Self::Ir { module: Arc::new(module), assembly: assembly.map(|it| Arc::new(it) as Source), namespace })
     }
 
-    fn add_module(&mut self, module: Module, namespace: Namespace, target: Target<'_>) -> Result<()> {
-        target.admit(&module)?;
-        let unit = Unit::new(Arc::new(module), self.program.next_unit(), target.features()?);
-        let (described, symbols) = declare::describe(&unit, namespace)?;
-        let id = self.program.add_module(described, symbols)?;
-        let module = unit.module();
-        if !module.asm.trim().is_empty() {
-            let object = tools::assemble(&module.asm)
-                .map_err(|error| farjit_ir::Error::malformed(error.to_string()).in_file(module.file_name()))?;
-            self.program.add_object(module.file_name(), Arc::new(object), Scope::Module(id))?;
+    /// An archive is not a unit, though each member that is pulled will be.
+    pub fn add(self, program: &mut Program, modules: &mut Modules, target: Target<'_>) -> Result<Option<UnitId>> {
+        match self {
+            Self::Object(Input { name, source, namespace }) => {
+                Ok(Some(program.add_object(&name, source, Scope::Namespace(namespace))?))
+            }
+            Self::Archive(Input { name, source, namespace }) => {
+                program.add_archive(&name, source, namespace)?;
+                Ok(None)
+            }
+            Self::Ir { module, assembly, namespace } => {
+                target.admit(&module)?;
+                let unit = lower::Unit::new(module, program.next_unit(), target.features()?);
+                let (described, symbols) = declare::describe(&unit, namespace)?;
+                let id = program.add_module(described, symbols)?;
+                if let Some(object) = assembly {
+                    program.add_object(unit.module().file_name(), object, Scope::Module(id))?;
+                }
+                modules.insert(id, Unit::Ir(unit));
+                Ok(Some(id))
+            }
         }
-        self.modules.0.resize_with(id.0 as usize, || None);
-        self.modules.0.push(Some(unit));
-        Ok(())
     }
 }
 
@@ -122,69 +120,5 @@ impl Target<'_> {
             return Ok(());
         }
         Err(Error::ForeignTarget { file: module.file_name().into(), triple: triple.clone(), target: target.clone() })
-    }
-}
-
-impl Modules {
-    pub fn get(&self, unit: UnitId) -> Option<&Unit> {
-        self.0.get(unit.0 as usize)?.as_ref()
-    }
-
-    /// `symbol` as an IR function with a body, if it is one.
-    pub fn function(&self, symbol: SymbolRef) -> Option<Function<'_>> {
-        let unit = self.get(symbol.unit)?;
-        let global = &unit.module()[GlobalId(symbol.index)];
-        (global.defined && matches!(global.kind, GlobalKind::Function { .. })).then_some(Function { unit, symbol })
-    }
-
-    /// Every global of every module.
-    pub fn symbols(&self) -> impl Iterator<Item = (&Unit, SymbolRef)> {
-        let units = (0..).zip(&self.0).filter_map(|(id, unit)| Some((UnitId(id), unit.as_ref()?)));
-        units.flat_map(|(id, unit)| {
-            unit.module().global_ids().map(move |global| (unit, SymbolRef { unit: id, index: global.0 }))
-        })
-    }
-
-    pub fn functions(&self) -> impl Iterator<Item = Function<'_>> {
-        self.symbols().filter_map(|(_, symbol)| self.function(symbol))
-    }
-}
-
-/// An IR function with a body.
-#[derive(Clone, Copy)]
-pub struct Function<'a> {
-    pub unit: &'a Unit,
-    pub symbol: SymbolRef,
-}
-
-impl<'a> Function<'a> {
-    pub fn module(self) -> &'a Module {
-        self.unit.module()
-    }
-
-    pub fn id(self) -> GlobalId {
-        GlobalId(self.symbol.index)
-    }
-
-    pub fn name(self) -> std::borrow::Cow<'a, str> {
-        String::from_utf8_lossy(self.module().name(self.id()))
-    }
-
-    pub fn returns_void(self) -> bool {
-        let ty = &self.module().types[self.module()[self.id()].ty];
-        matches!(&ty.kind, TypeKind::Function(signature) if signature.result == Type::VOID)
-    }
-
-    pub fn is_always_inlined(self) -> bool {
-        matches!(&self.module()[self.id()].kind, GlobalKind::Function { attributes, .. } if attributes.function.contains(FunctionFlags::ALWAYS_INLINE))
-    }
-
-    pub fn encoded_size(self) -> usize {
-        self.module().encoded_size(self.id())
-    }
-
-    /// Says that `error` arose in this function.
-    pub fn blame(self, error: farjit_ir::Error) -> Error {
-        self.module().locate(error, self.id()).into()
     }
 }

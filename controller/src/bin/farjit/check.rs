@@ -4,8 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use farjit::{Jit, Namespace, Options, Result};
-use farjit_executor::{Launch, LocalSupervisor};
+use farjit::{Jit, Namespace, Result};
 
 use crate::compiling::DEFAULT_LEVEL;
 use crate::{input, report};
@@ -19,7 +18,7 @@ pub struct Check {
 pub fn check(arguments: &Check) -> Result<ExitCode> {
     let input = input::read(&arguments.file, Namespace::MAIN, DEFAULT_LEVEL)?;
     // The executor runs nothing, but says what the target is.
-    let faults = Jit::new(LocalSupervisor::spawn(Launch::default())?, Options::default()).check(&input)?;
+    let faults = Jit::builder().check(&input)?;
     faults.iter().for_each(report);
     match faults.len() {
         0 => return Ok(ExitCode::SUCCESS),

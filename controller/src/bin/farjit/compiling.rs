@@ -83,6 +83,7 @@ impl Compiling {
             triple: self.mtriple.clone(),
             library_symbols: !self.no_process_syms,
             cache: (!self.no_cache).then(|| Cache::from_environment(self.object_cache_dir.clone())).flatten(),
+            ..Options::default()
         }
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -110,12 +111,13 @@ pub fn run(arguments: &Run) -> Result<ExitCode> {
         ..Launch::default()
     };
     let remote = arguments.remote.launch(&launch, &arguments.confinement.env)?;
-    let jit = match remote.clone() {
-        Some(remote) => Jit::new(remote, arguments.compiling.options()),
-        None => Jit::new(LocalSupervisor::spawn(launch)?, arguments.compiling.options()),
+    let builder = match remote.clone() {
+        Some(remote) => Jit::builder().executor(Arc::new(remote)),
+        None => Jit::builder().executor(Arc::new(LocalSupervisor::spawn(launch)?)),
     };
+    let builder = builder.options(arguments.compiling.options()).on_error(|error| report(error));
     limits.time.into_iter().try_for_each(leave_after)?;
-    let finished = match jit.run(&inputs, &arguments.dlopen, &arguments.entry_function, |error| report(error)) {
+    let finished = match builder.run(&inputs, &arguments.dlopen, &arguments.entry_function) {
         Err(Error::Executor(farjit_protocol::Error::Ended(status @ ExitStatus::Stopped(_)))) => end(status),
         outcome => outcome?,
     };

@@ -1,0 +1,74 @@
+//! The choices that are made before an executor starts.
+
+use std::sync::Arc;
+
+use farjit_executor::{Launch, LocalSupervisor};
+use farjit_protocol::Supervisor;
+
+use crate::engine::{Engine, ErrorHandler};
+use crate::{Error, Jit, Options, Partition, Result, Stats, Tier};
+
+/// Sets up a [`Jit`], or runs one whole program.
+///
+/// ```
+/// use farjit::{Jit, Tier};
+///
+/// let jit = Jit::builder().tier(Tier::Optimised).build()?;
+/// # Ok::<(), farjit::Error>(())
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct Builder {
+    pub(crate) options: Options,
+    pub(crate) launch: Launch,
+    pub(crate) executor: Option<Arc<dyn Supervisor>>,
+    pub(crate) on_error: Option<ErrorHandler>,
+}
+
+impl Builder {
+    /// Sets every option at once.
+    pub fn options(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Sets [`Options::tier`].
+    pub fn tier(mut self, tier: Tier) -> Self {
+        self.options.tier = tier;
+        self
+    }
+
+    /// Sets [`Options::partition`].
+    pub fn partition(mut self, partition: Partition) -> Self {
+        self.options.partition = partition;
+        self
+    }
+
+    /// Says how to start the executor on this machine.
+    pub fn launch(self, launch: Launch) -> Self {
+        Self { launch, ..self }
+    }
+
+    /// Uses an executor that has been started, here or elsewhere, and that has not been asked for anything yet.
+    pub fn executor(self, executor: Arc<dyn Supervisor>) -> Self {
+        Self { executor: Some(executor), ..self }
+    }
+
+    /// Hears why, whenever running code reaches something that cannot be compiled or linked. That includes code in the
+    /// program's own threads and forked children, which no call waits for. It must not use the [`Jit`].
+    pub fn on_error(self, listener: impl Fn(&Error) + Send + Sync + 'static) -> Self {
+        Self { on_error: Some(Box::new(listener)), ..self }
+    }
+
+    /// Starts the executor, unless one was given, and waits until it is ready.
+    pub fn build(mut self) -> Result<Jit> {
+        let executor = self.start_executor()?;
+        Ok(Jit::owning(Engine::new(executor, self.options, Stats::default(), self.on_error)?))
+    }
+
+    pub(crate) fn start_executor(&mut self) -> Result<Arc<dyn Supervisor>> {
+        match self.executor.take() {
+            Some(executor) => Ok(executor),
+            None => Ok(Arc::new(LocalSupervisor::spawn(std::mem::take(&mut self.launch))?)),
+        }
+    }
+}

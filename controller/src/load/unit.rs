@@ -1,0 +1,164 @@
+//! The units that are compiled on demand, and their functions.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use farjit_codegen::{Clif, lower};
+use farjit_ir::{FunctionFlags, GlobalId, GlobalKind, Module, Type, TypeKind};
+use farjit_link::{Artifact, SymbolRef, UnitId};
+
+use crate::{Error, Result};
+
+/// A module that comes as Cranelift IR. Each number is an index into its symbol table.
+pub trait Frontend: Send + Sync {
+    /// How errors refer to it.
+    fn file_name(&self) -> &str;
+    fn symbol_count(&self) -> u32;
+    fn name(&self, index: u32) -> &[u8];
+    /// `Some` for a function with a body, and only for that.
+    fn signature(&self, index: u32) -> Option<&cranelift_codegen::ir::Signature>;
+    /// How many instructions a function has.
+    fn size(&self, index: u32) -> usize;
+    /// The same every time.
+    fn clif(&self, index: u32) -> Result<Clif>;
+    /// What a function may call, each with its chance.
+    fn callees(&self, index: u32) -> Vec<(u32, f32)>;
+    /// The first contents of a variable.
+    fn variable(&self, index: u32) -> Result<Artifact>;
+}
+
+/// Where a unit's functions and variables come from.
+pub enum Unit {
+    Ir(lower::Unit),
+    Clif(Box<dyn Frontend>),
+}
+
+impl Unit {
+    pub fn ir(&self) -> Option<&Arc<Module>> {
+        match self {
+            Self::Ir(unit) => Some(unit.module()),
+            Self::Clif(_) => None,
+        }
+    }
+
+    pub fn variable(&self, index: u32) -> Result<Artifact> {
+        match self {
+            Self::Ir(unit) => Ok(unit.variable(GlobalId(index))?),
+            Self::Clif(frontend) => frontend.variable(index),
+        }
+    }
+
+    pub fn symbol_count(&self) -> u32 {
+        match self {
+            Self::Ir(unit) => unit.module().globals.len() as u32,
+            Self::Clif(frontend) => frontend.symbol_count(),
+        }
+    }
+
+    fn has_body(&self, index: u32) -> bool {
+        match self {
+            Self::Ir(unit) => (unit.module().globals.get(index as usize))
+                .is_some_and(|global| global.defined && matches!(global.kind, GlobalKind::Function { .. })),
+            Self::Clif(frontend) => index < frontend.symbol_count() && frontend.signature(index).is_some(),
+        }
+    }
+}
+
+/// The units that are not objects.
+#[derive(Default)]
+pub struct Modules(Vec<Option<Arc<Unit>>>);
+
+impl Modules {
+    pub fn insert(&mut self, id: UnitId, unit: Unit) {
+        let index = id.0 as usize;
+        self.0.resize_with(self.0.len().max(index + 1), || None);
+        self.0[index] = Some(Arc::new(unit));
+    }
+
+    pub fn get(&self, unit: UnitId) -> Option<&Arc<Unit>> {
+        self.0.get(unit.0 as usize)?.as_ref()
+    }
+
+    pub fn is_function(&self, symbol: SymbolRef) -> bool {
+        self.get(symbol.unit).is_some_and(|unit| unit.has_body(symbol.index))
+    }
+
+    pub fn is_variable(&self, symbol: SymbolRef) -> bool {
+        let module = self.get(symbol.unit).and_then(|unit| unit.ir());
+        module.is_some_and(|module| matches!(module[GlobalId(symbol.index)].kind, GlobalKind::Variable { .. }))
+    }
+
+    /// `symbol` as a function with a body, if it is one.
+    pub fn function(&self, symbol: SymbolRef) -> Option<Function> {
+        let unit = self.get(symbol.unit).filter(|unit| unit.has_body(symbol.index))?;
+        Some(Function { unit: Arc::clone(unit), symbol })
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = UnitId> {
+        (0..).map(UnitId).zip(&self.0).filter(|(_, unit)| unit.is_some()).map(|(id, _)| id)
+    }
+
+    /// Every entry of a unit's symbol table.
+    pub fn symbols_in(&self, unit: UnitId) -> impl Iterator<Item = SymbolRef> + use<> {
+        (0..self.get(unit).map_or(0, |unit| unit.symbol_count())).map(move |index| SymbolRef { unit, index })
+    }
+
+    pub fn functions_in(&self, unit: UnitId) -> impl Iterator<Item = Function> {
+        self.symbols_in(unit).filter_map(|symbol| self.function(symbol))
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = Function> {
+        self.ids().flat_map(|unit| self.functions_in(unit))
+    }
+}
+
+/// A function with a body. While one exists its unit is not reclaimed, so its symbols keep their meaning.
+#[derive(Clone)]
+pub struct Function {
+    pub unit: Arc<Unit>,
+    pub symbol: SymbolRef,
+}
+
+impl Function {
+    pub fn id(&self) -> GlobalId {
+        GlobalId(self.symbol.index)
+    }
+
+    pub fn name(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(match &*self.unit {
+            Unit::Ir(unit) => unit.module().name(self.id()),
+            Unit::Clif(frontend) => frontend.name(self.symbol.index),
+        })
+    }
+
+    pub fn returns_void(&self) -> bool {
+        match &*self.unit {
+            Unit::Ir(unit) => {
+                let ty = &unit.module().types[unit.module()[self.id()].ty];
+                matches!(&ty.kind, TypeKind::Function(signature) if signature.result == Type::VOID)
+            }
+            Unit::Clif(frontend) => frontend.signature(self.symbol.index).is_some_and(|it| it.returns.is_empty()),
+        }
+    }
+
+    pub fn is_always_inlined(&self) -> bool {
+        let kind = self.unit.ir().map(|module| &module[self.id()].kind);
+        matches!(kind, Some(GlobalKind::Function { attributes, .. }) if attributes.function.contains(FunctionFlags::ALWAYS_INLINE))
+    }
+
+    /// A measure that needs no decoding.
+    pub fn encoded_size(&self) -> usize {
+        match &*self.unit {
+            Unit::Ir(unit) => unit.module().encoded_size(self.id()),
+            Unit::Clif(frontend) => frontend.size(self.symbol.index),
+        }
+    }
+
+    /// Says that `error` arose in this function.
+    pub fn blame(&self, error: farjit_ir::Error) -> Error {
+        Error::from(match &*self.unit {
+            Unit::Ir(unit) => unit.module().locate(error, self.id()),
+            Unit::Clif(frontend) => error.in_file(frontend.file_name()).in_function(frontend.name(self.symbol.index)),
+        })
+    }
+}
