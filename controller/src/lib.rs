@@ -31,6 +31,7 @@ pub use farjit_ir as ir;
 pub use farjit_ir::Source;
 pub use farjit_link::Namespace;
 pub use farjit_protocol::{ExitStatus, RemoteAddr, Supervisor};
+pub use farjit_remote as remote;
 pub use handles::{ModuleHandle, Symbol};
 pub use jit::Jit;
 pub use load::Input;

@@ -9,7 +9,7 @@ use farjit_protocol::{self as protocol, Reply, Request, Supervisor};
 
 use crate::load::Target;
 use crate::stats::Count;
-use crate::{Result, Stats, tools};
+use crate::{Error, Result, Stats, tools};
 
 /// The libraries that never ask for a program's symbols, except to let it replace their own.
 const SELF_CONTAINED: [&str; 8] =
@@ -58,9 +58,22 @@ impl Libraries {
 pub fn import(program: &mut Program, target: Target<'_>, stats: &Stats) -> Result<()> {
     bind_imports(program, target, stats)?;
     if target.options.library_symbols && !target.options.untrusted && program.unfound().any(is_rust) {
-        ask(target.executor, vec![load(&tools::rust_library()?)], stats)?;
+        load_rust_library(target.executor, stats)?;
         bind_imports(program, target, stats)?;
     }
+    Ok(())
+}
+
+/// Another machine is sent the library, unless it has it in the same place.
+fn load_rust_library(executor: &dyn Supervisor, stats: &Stats) -> Result<()> {
+    let path = tools::rust_library()?;
+    match ask(executor, vec![load(&path)], stats) {
+        Err(protocol::Error::Refused(_)) if executor.is_remote() => {
+            let image = std::fs::read(&path).map_err(|error| Error::io(&format!("read {}", path.display()), error))?;
+            ask(executor, vec![Request::LoadImage(image)], stats)?
+        }
+        replies => replies?,
+    };
     Ok(())
 }
 

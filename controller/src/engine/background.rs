@@ -6,11 +6,14 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, MutexGuard, PoisonError};
 use std::thread;
 
+use farjit_link::UnitId;
+use rustc_hash::FxHashSet;
+
 use super::guesses::Guesses;
 use super::tiering::Hot;
 use super::{Engine, State};
 use crate::load::Function;
-use crate::threads::compiler_thread;
+use crate::threads::{Elsewhere, compiler_thread};
 
 /// Hot code is sure to be of use, so it goes before guesses with less than this chance.
 const LIKELY: f32 = 0.25;
@@ -18,6 +21,8 @@ const LIKELY: f32 = 0.25;
 #[derive(Default)]
 pub struct Background {
     pub guesses: Guesses,
+    /// The units all of whose functions have been guessed.
+    pub swept: FxHashSet<UnitId>,
     threads: usize,
     sleeping: usize,
     stopped: bool,
@@ -56,7 +61,7 @@ impl Engine {
     }
 
     fn work(self: &Arc<Self>) {
-        self.elsewhere.go();
+        self.elsewhere.into_iter().for_each(Elsewhere::go);
         let mut pipeline = self.pipeline();
         while let Some(job) = self.next_job() {
             match job {

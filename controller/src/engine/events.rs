@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use farjit_link::Callback;
-use farjit_protocol::{Event, ExitStatus, TrampolineId};
+use farjit_protocol::{Event, ExitStatus, TrampolineId, Writes};
 
 use super::{Engine, State};
 use crate::compile::Pipeline;
@@ -85,7 +85,9 @@ impl Engine {
 
     /// Reports `error`, once, and sends those who call `trampoline` to the error handler.
     pub(super) fn refuse(&self, state: &mut State, trampoline: TrampolineId, error: &Error) {
-        if state.failed.insert(trampoline) {
+        // The link is down, which whoever waits for the executor reports.
+        let is_lost = matches!(error, Error::Executor(_)) && self.executor.write(&Writes::default()).is_err();
+        if !is_lost && state.failed.insert(trampoline) {
             self.report(error);
             self.patch(state, |linker, writes| linker.fail(trampoline, writes));
         }

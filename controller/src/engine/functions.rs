@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::{Arc, MutexGuard, PoisonError};
 
-use farjit_link::SymbolRef;
+use farjit_link::{SymbolRef, UnitId};
 
 use super::tiering::install;
 use super::{Engine, State};
@@ -16,6 +16,8 @@ use crate::{Error, Partition, Result};
 /// What is left of a callee's chance when its caller is itself only a guess, and the least that is then worth a compile.
 const LOOK_AHEAD_DISCOUNT: f32 = 0.8;
 const LOOK_AHEAD_CHANCE: f32 = 0.1;
+/// Across a link a compile costs far less than a miss, so every function is given this chance.
+const REMOTE_CHANCE: f32 = 0.01;
 
 /// What has happened to a function so far.
 #[derive(Default)]
@@ -63,6 +65,16 @@ impl State {
     /// Notes that a function has code which no thread had to compile.
     pub(super) fn note_restored(&mut self, function: SymbolRef) {
         self.record(function).progress = Progress::Linked;
+    }
+
+    /// Guesses every function of `unit`, once. The smallest come first, since a miss costs the same for any.
+    fn sweep(&mut self, unit: UnitId) {
+        if self.background.swept.insert(unit) {
+            let is_chosen = |symbol| self.linker.program().definition(symbol) == Some(symbol);
+            let mut all: Vec<_> = self.modules.functions_in(unit).filter(|it| is_chosen(it.symbol)).collect();
+            all.sort_by_cached_key(Function::encoded_size);
+            self.background.guesses.add(all.iter().map(|function| (function.symbol, REMOTE_CHANCE)));
+        }
     }
 
     /// Claims the next guess that has at least this chance and that nobody has compiled.
@@ -237,6 +249,12 @@ impl Engine {
             })
             .filter(|&(callee, _)| state.modules.is_function(callee) && !state.knows(callee))
             .collect();
+        let least = if self.executor.is_remote() {
+            state.sweep(function.symbol.unit);
+            REMOTE_CHANCE
+        } else {
+            LOOK_AHEAD_CHANCE
+        };
         let record = state.record(function.symbol);
         if record.entered {
             return self.speculate(state, callees.into_iter());
@@ -244,7 +262,7 @@ impl Engine {
         record.callees.clone_from(&callees);
         let share = record.guessed.unwrap_or(0.0) * LOOK_AHEAD_DISCOUNT;
         let ahead = callees.into_iter().map(|(callee, chance)| (callee, chance * share));
-        self.speculate(state, ahead.filter(|&(_, chance)| chance >= LOOK_AHEAD_CHANCE));
+        self.speculate(state, ahead.filter(|&(_, chance)| chance >= least));
     }
 
     fn speculate(

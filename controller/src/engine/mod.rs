@@ -4,6 +4,7 @@
 //! optimise. They and the client's threads share one lock, which they hold to link but never to compile.
 
 mod background;
+mod counters;
 mod epochs;
 mod events;
 mod functions;
@@ -27,6 +28,7 @@ use farjit_protocol::{CpuFeatures, Supervisor, TrampolineId, Writes};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::background::Background;
+use self::counters::Snapshot;
 use self::epochs::Epochs;
 use self::functions::Record;
 use self::linking::Assembled;
@@ -58,7 +60,7 @@ pub struct Engine {
     /// Whether that thread is handling an event, and so keeps others waiting.
     server_is_busy: AtomicBool,
     /// The CPUs for the background threads.
-    elsewhere: Elsewhere,
+    elsewhere: Option<Elsewhere>,
     /// Set before the program starts, if there is a cache.
     cache: OnceLock<Session>,
     assembled: Mutex<Assembled>,
@@ -84,6 +86,7 @@ pub struct State {
     failed: FxHashSet<TrampolineId>,
     background: Background,
     tiers: Tiers,
+    snapshot: Option<Snapshot>,
     history: History,
     garbage: Garbage,
 }
@@ -108,10 +111,13 @@ impl Engine {
             failed: FxHashSet::default(),
             background: Background::default(),
             tiers: Tiers::default(),
+            snapshot: None,
             history: History::default(),
             garbage: Garbage::default(),
         });
-        let spare_threads = options.background_threads.unwrap_or_else(|| allowed_cpus() - 1);
+        // A program on another machine takes none of these CPUs.
+        let is_local = !executor.is_remote();
+        let spare_threads = options.background_threads.unwrap_or_else(|| allowed_cpus() - usize::from(is_local));
         let (cache, assembled, work_arrived, compile_ended) = Default::default();
         Ok(Arc::new(Self {
             stats,
@@ -123,7 +129,7 @@ impl Engine {
             listening: OnceLock::new(),
             spare_threads,
             server_is_busy: AtomicBool::new(false),
-            elsewhere: Elsewhere::from_here(),
+            elsewhere: is_local.then(Elsewhere::from_here),
             cache,
             assembled,
             on_error,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use farjit_codegen::Clif;
 use farjit_codegen::backend::{Goal, LOOP_ENTRIES_SECTION, Progress, Tiering};
@@ -21,7 +22,8 @@ pub struct Tiers {
     watched: FxHashMap<SymbolRef, Watched>,
     /// The same functions, by where their counters start.
     owners: BTreeMap<RemoteAddr, SymbolRef>,
-    queue: Vec<SymbolRef>,
+    /// With when each first said that it is hot.
+    queue: Vec<(SymbolRef, Instant)>,
 }
 
 struct Watched {
@@ -44,6 +46,7 @@ struct Work {
 /// The right to optimise a function once.
 pub struct Hot {
     function: Function,
+    since: Instant,
     token_offset: u64,
     linked: Linked,
     work: Box<Work>,
@@ -59,13 +62,23 @@ impl Tiers {
         self.watched.insert(function, watched);
     }
 
+    pub fn counters(&self, function: SymbolRef) -> Option<Region> {
+        Some(self.watched.get(&function)?.counters)
+    }
+
+    /// The least region that holds every function's counters.
+    pub fn all_counters(&self) -> Option<Region> {
+        let (start, last) = (*self.owners.keys().next()?, self.counters(*self.owners.values().next_back()?)?);
+        Some(Region { start, size: last.start.0 + last.size - start.0 })
+    }
+
     /// `Some` if that puts a function in the queue. The executor may have sent any token at all.
     fn report(&mut self, token: RemoteAddr) -> Option<()> {
         let (_, &function) = self.owners.range(..=token).next_back()?;
         let watched = self.watched.get_mut(&function).filter(|watched| watched.work.is_some())?;
         watched.token_offset = watched.counters.offset_of(token, 1)?;
         watched.reports = watched.reports.saturating_add(1);
-        (watched.reports == 1).then(|| self.queue.push(function))
+        (watched.reports == 1).then(|| self.queue.push((function, Instant::now())))
     }
 
     fn give_back(&mut self, hot: Hot) {
@@ -77,12 +90,13 @@ impl Tiers {
     /// A function reports each time it has run for about as long as optimising it takes, so the one with the most
     /// reports repays that soonest.
     pub fn take_hottest(&mut self, modules: &Modules) -> Option<Hot> {
-        let hottest = (0..self.queue.len()).rev().max_by_key(|&place| self.watched[&self.queue[place]].reports)?;
-        let function = self.queue.remove(hottest);
+        let hottest = (0..self.queue.len()).rev().max_by_key(|&place| self.watched[&self.queue[place].0].reports)?;
+        let (function, since) = self.queue.remove(hottest);
         let watched = self.watched.get_mut(&function)?;
         watched.reports = 0;
         Some(Hot {
             function: modules.function(function)?,
+            since,
             token_offset: watched.token_offset,
             linked: watched.linked.clone(),
             work: watched.work.take()?,
@@ -122,14 +136,6 @@ impl Engine {
         }
     }
 
-    /// A copy of the counters of a function's baseline code.
-    pub(super) fn counters(&self, function: SymbolRef) -> Option<Vec<u32>> {
-        let Region { start, size } = self.state().tiers.watched.get(&function)?.counters;
-        let mut bytes = vec![0; size as usize];
-        self.executor.read_counters(start, &mut bytes).ok()?;
-        Some(bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect())
-    }
-
     /// If this fails the function keeps its baseline code, which is as right as ever.
     pub(super) fn tier_up(&self, pipeline: &mut Pipeline<'_>, mut hot: Hot) {
         let function = &hot.function.clone();
@@ -140,6 +146,7 @@ impl Engine {
     }
 
     fn meet_next_goal(&self, pipeline: &mut Pipeline<'_>, function: &Function, hot: &mut Hot) -> Result<()> {
+        self.refresh_counters(function.symbol, hot.since);
         let Some((tiering, counters)) = self.tiering().zip(self.counters(function.symbol)) else { return Ok(()) };
         let Work { progress, clif } = &mut *hot.work;
         let clif = match clif {

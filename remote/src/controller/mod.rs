@@ -56,11 +56,11 @@ impl RemoteSupervisor {
     }
 
     fn tell(&self, message: &ToAgent<'_>) -> Result<()> {
-        if let Some(failure) = &lock(&self.0.inbox.held).failure {
-            return Err(failure.clone());
-        }
-        self.0.sender.send(message);
-        Ok(())
+        self.check().map(|()| self.0.sender.send(message))
+    }
+
+    fn check(&self) -> Result<()> {
+        lock(&self.0.inbox.held).failure.clone().map_or(Ok(()), Err)
     }
 
     fn pose(&self, question: Question) -> Result<()> {
@@ -149,7 +149,7 @@ impl Supervisor for RemoteSupervisor {
     }
 
     fn write(&self, writes: &Writes) -> Result<()> {
-        if writes.is_empty() { Ok(()) } else { self.tell(&ToAgent::Write(Cow::Borrowed(writes))) }
+        if writes.is_empty() { self.check() } else { self.tell(&ToAgent::Write(Cow::Borrowed(writes))) }
     }
 
     fn read_counters(&self, at: RemoteAddr, into: &mut [u8]) -> Result<()> {
