@@ -43,8 +43,13 @@ impl Adopted {
         Ok(Self { function, catches })
     }
 
-    pub fn function(&self) -> &Function {
-        &self.function
+    /// All that it refers to, but for Cranelift's library calls.
+    pub fn names(&self) -> impl Iterator<Item = &UserExternalName> {
+        self.function.params.user_named_funcs().values()
+    }
+
+    pub fn instructions(&self) -> usize {
+        self.function.dfg.num_insts()
     }
 
     /// Whether it needs [`CATCHING_PERSONALITY`].
@@ -56,7 +61,7 @@ impl Adopted {
     pub fn clif(&self, symbol: impl Fn(&UserExternalName) -> SymbolRef, personality: SymbolRef) -> Clif {
         let mut function = Function { stencil: self.function.stencil.clone(), ..Function::new() };
         // Distinct names stay distinct, so each keeps its number.
-        for name in self.function.params.user_named_funcs().values() {
+        for name in self.names() {
             function.declare_imported_user_function(Name::Symbol(symbol(name)).into());
         }
         let pad = Pad { clauses: vec![Clause::Catch(0)], cleanup: false };

@@ -21,6 +21,7 @@ pub use baseline::LOOP_ENTRIES_SECTION;
 pub use cranelift::front_end_isa;
 pub use fingerprint::fingerprint;
 pub use origins::Origins;
+pub use output::library_function;
 pub use policy::Tiering;
 pub use tierup::{Callee, Callees, Goal, Progress};
 

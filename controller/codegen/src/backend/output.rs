@@ -129,12 +129,13 @@ impl Output {
 pub fn resolve(function: &Function, name: &ExternalName) -> Result<Name, Error> {
     match name {
         ExternalName::User(name) => Ok(Name::from(&function.params.user_named_funcs()[*name])),
-        ExternalName::LibCall(call) => library_function(*call),
+        ExternalName::LibCall(call) => library_function(*call).map(Name::Symbol),
         other => Err(Error::MissingRuntime(other.display(None).to_string())),
     }
 }
 
-fn library_function(call: LibCall) -> Result<Name, Error> {
+/// The runtime's function for one of Cranelift's library calls.
+pub fn library_function(call: LibCall) -> Result<SymbolRef, Error> {
     let name = match call {
         LibCall::CeilF32 => "ceilf",
         LibCall::CeilF64 => "ceil",
@@ -153,9 +154,5 @@ fn library_function(call: LibCall) -> Result<Name, Error> {
         LibCall::ElfTlsGetAddr => "__tls_get_addr",
         other => return Err(Error::MissingRuntime(other.to_string())),
     };
-    runtime_name(name)
-}
-
-pub fn runtime_name(name: &str) -> Result<Name, Error> {
-    runtime::symbol(name).map(Name::Symbol).ok_or_else(|| Error::MissingRuntime(name.to_owned()))
+    Ok(runtime::listed(name))
 }

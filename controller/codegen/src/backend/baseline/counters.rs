@@ -7,10 +7,10 @@ use farjit_link::{RelocationKind, Section, SectionKind};
 
 use super::{Declined, Emitted, Emitter};
 use crate::backend::flow::{ENTRY_COUNTER, FIRST_LOOP_COUNTER, Flow, Node, WORK_COUNTER};
-use crate::backend::output::runtime_name;
 use crate::backend::unwind::SavedRegister;
 use crate::backend::{Tiering, policy};
 use crate::x86::*;
+use crate::{Name, runtime};
 
 const COUNTERS_SECTION: u32 = 1;
 /// The section of a baseline artifact with counters and loops whose word `n` is zero, or the entry for loop `n`.
@@ -139,7 +139,7 @@ impl Emitter<'_> {
         self.asm.push(RDI);
         self.asm.mov(RDI, R11);
         self.asm.call_relative();
-        let hot = runtime_name("farjit.hot").map_err(|_| Declined)?;
+        let hot = Name::Symbol(runtime::listed("farjit.hot"));
         self.output.refer(self.asm.last_field(), RelocationKind::Branch32, hot);
         self.asm.pop(RDI);
         self.asm.test(Size::Dword, RAX);
