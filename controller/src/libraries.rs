@@ -59,6 +59,7 @@ pub fn import(program: &mut Program, target: Target<'_>, stats: &Stats) -> Resul
     bind_imports(program, target, stats)?;
     if target.options.library_symbols && !target.options.untrusted && program.unfound().any(is_rust) {
         load_rust_library(target.executor, stats)?;
+        program.look_again();
         bind_imports(program, target, stats)?;
     }
     Ok(())

@@ -1,70 +1,137 @@
 //! The table in which the executor's unwinder finds a function's `.eh_frame` record.
 //!
-//! It is an eight-byte count and then [`Entry`]s, sorted by address. Entries are only appended, and the
-//! count is stored after them, so the unwinder needs no lock.
+//! Each page of code hashes to a list, which has an entry for every function that touches the page. The controller
+//! links entries in and out with single stores, so the unwinder needs no lock. An entry may be reused while a search
+//! is passing through it, so each removal is counted, and a search that sees the count change starts again.
+//!
+//! The table is 64-bit words: that count, the 32-bit heads of the lists, and the entries. An entry holds the start of
+//! the code, the address of its FDE, and in 32 bits each the code's size and the next entry. Entries count from one.
 
-use crate::{Arenas, RemoteAddr, Writes};
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicU64, fence};
 
-/// Where the entries start in the table.
-pub const ENTRIES_OFFSET: u64 = 8;
+use crate::{Region, RemoteAddr, Writes};
 
-/// Offsets are from the start of the code arena.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Entry {
-    pub start: u32,
-    pub end: u32,
-    pub fde: u32,
+const PAGE_BITS: u32 = 12;
+const LISTS: u64 = 1 << 14;
+const HEADS: u64 = 8;
+const ENTRIES: u64 = HEADS + 4 * LISTS;
+const ENTRY_SIZE: u64 = 24;
+const NEXT: u64 = 20;
+const NONE: u32 = 0;
+
+/// A function, or any range of code with an FDE of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Frame {
+    pub code: RemoteAddr,
+    pub size: u32,
+    pub fde: RemoteAddr,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum UnwindTableError {
-    #[error("the executor's unwind table is full")]
-    Full,
-    #[error("unwind data for the code at {0:?} is out of order or outside the arenas")]
-    Misplaced(RemoteAddr),
+/// The frame that covers `pc`. The table may be read-only, and may change meanwhile.
+pub fn find(table: &[AtomicU64], pc: RemoteAddr) -> Option<Frame> {
+    // Only relaxed loads are sure not to write.
+    let read = |offset: u64| {
+        let word = table.get(offset as usize / 8).map_or(0, |word| word.load(Relaxed));
+        fence(Acquire);
+        word >> (offset % 8 * 8)
+    };
+    loop {
+        let removals = read(0);
+        let mut next = read(head_offset(pc.0 >> PAGE_BITS)) as u32;
+        while read(0) == removals {
+            if next == NONE {
+                return None;
+            }
+            let [code, fde, rest] = [0, 8, 16].map(|field| read(entry_offset(next) + field));
+            let size = rest as u32;
+            if pc.0.wrapping_sub(code) < size.into() && read(0) == removals {
+                return Some(Frame { code: RemoteAddr(code), size, fde: RemoteAddr(fde) });
+            }
+            next = (rest >> 32) as u32;
+        }
+    }
+}
+
+fn head_offset(page: u64) -> u64 {
+    HEADS + 4 * (page % LISTS)
+}
+
+fn entry_offset(entry: u32) -> u64 {
+    ENTRIES + u64::from(entry - 1) * ENTRY_SIZE
+}
+
+/// One entry that [`UnwindTable::insert`] made.
+#[derive(Debug)]
+pub struct Listing(u32);
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Links {
+    /// Where the head of its list is.
+    head: u32,
+    previous: u32,
+    next: u32,
 }
 
 /// The controller's end of the table. Its batches must be applied in the order they were made.
 #[derive(Debug)]
 pub struct UnwindTable {
-    arenas: Arenas,
-    count: u64,
-    last_end: u32,
+    table: Region,
+    /// By where they are.
+    heads: BTreeMap<u32, u32>,
+    /// By entry. The first takes the stores that are meant for no entry.
+    links: Vec<Links>,
+    free: Vec<u32>,
+    removals: u64,
 }
 
 impl UnwindTable {
-    pub fn new(arenas: &Arenas) -> Self {
-        Self { arenas: *arenas, count: 0, last_end: 0 }
+    pub fn new(table: Region) -> Self {
+        Self { table, heads: BTreeMap::new(), links: vec![Links::default()], free: Vec::new(), removals: 0 }
     }
 
-    /// Says that the FDE at `fde`, in any arena, covers `size` bytes of code, which must lie above
-    /// all code appended so far. Call this before adding the stores that make the code reachable.
-    pub fn append(
-        &mut self,
-        code: RemoteAddr,
-        size: u64,
-        fde: RemoteAddr,
-        writes: &mut Writes,
-    ) -> Result<(), UnwindTableError> {
-        let entry = self.entry(code, size, fde).ok_or(UnwindTableError::Misplaced(code))?;
-        let table = self.arenas.unwind_table;
-        let at = table.start.offset(ENTRIES_OFFSET + self.count * size_of::<Entry>() as u64);
-        table.offset_of(at, size_of::<Entry>() as u64).ok_or(UnwindTableError::Full)?;
-        writes.put(at, [entry.start, entry.end, entry.fde].map(u32::to_le_bytes).as_flattened());
-        self.count += 1;
-        self.last_end = entry.end;
-        writes.store_u64(table.start, self.count);
-        Ok(())
+    /// Lists a frame, and adds its entries to `listings`. Call this before adding the stores that make the code
+    /// reachable. `None` means that the table is full.
+    pub fn insert(&mut self, frame: Frame, listings: &mut Vec<Listing>, writes: &mut Writes) -> Option<()> {
+        let last = frame.code.0.checked_add(u64::from(frame.size).saturating_sub(1))?;
+        for page in (frame.code.0 >> PAGE_BITS..=last >> PAGE_BITS).take(LISTS as usize) {
+            let (entry, head) = (self.vacant_entry()?, head_offset(page) as u32);
+            let next = self.heads.insert(head, entry).unwrap_or(NONE);
+            self.links[entry as usize] = Links { head, previous: NONE, next };
+            self.links[next as usize].previous = entry;
+            let words = [frame.code.0, frame.fde.0, u64::from(frame.size) | u64::from(next) << 32];
+            writes.put(self.table.start.offset(entry_offset(entry)), words.map(u64::to_le_bytes).as_flattened());
+            writes.store_u32(self.table.start.offset(head.into()), entry);
+            listings.push(Listing(entry));
+        }
+        Some(())
     }
 
-    fn entry(&self, code: RemoteAddr, size: u64, fde: RemoteAddr) -> Option<Entry> {
-        let start = self.arenas.code.offset_of(code, size)?;
-        let entry = Entry {
-            start: start.try_into().ok()?,
-            end: (start + size).try_into().ok()?,
-            fde: fde.0.checked_sub(self.arenas.code.start.0)?.try_into().ok()?,
-        };
-        (entry.start >= self.last_end).then_some(entry)
+    /// Takes entries out. Apply `writes` before the next [`Self::insert`], which may reuse them.
+    pub fn remove(&mut self, listings: Vec<Listing>, writes: &mut Writes) {
+        for &Listing(entry) in &listings {
+            let Links { head, previous, next } = self.links[entry as usize];
+            self.links[next as usize].previous = previous;
+            self.links[previous as usize].next = next;
+            if previous == NONE {
+                self.heads.insert(head, next);
+            }
+            let pointer = if previous == NONE { head.into() } else { entry_offset(previous) + NEXT };
+            writes.store_u32(self.table.start.offset(pointer), next);
+            self.free.push(entry);
+        }
+        if !listings.is_empty() {
+            self.removals += 1;
+            writes.store_u64(self.table.start, self.removals);
+        }
+    }
+
+    fn vacant_entry(&mut self) -> Option<u32> {
+        self.free.pop().or_else(|| {
+            let entry = u32::try_from(self.links.len()).ok()?;
+            (entry_offset(entry) + ENTRY_SIZE <= self.table.size).then(|| self.links.push(Links::default()))?;
+            Some(entry)
+        })
     }
 }

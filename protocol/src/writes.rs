@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{RemoteAddr, TrampolineId};
+use crate::{Region, RemoteAddr, TrampolineId};
 
 /// Plain bytes, which are all written first, and then atomic stores in order, which publish them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +33,11 @@ impl Writes {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(bytes);
         &mut self.bytes[start..]
+    }
+
+    pub fn put_zeros(&mut self, region: Region) {
+        self.spans.push((region.start, region.size as usize));
+        self.bytes.resize(self.bytes.len() + region.size as usize, 0);
     }
 
     pub fn store_u32(&mut self, at: RemoteAddr, value: u32) {

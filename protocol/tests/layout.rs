@@ -1,8 +1,11 @@
 //! The pools and the unwind table, with no process.
 
-use farjit_protocol::unwind::{UnwindTable, UnwindTableError};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use farjit_protocol::unwind::{Frame, UnwindTable, find};
 use farjit_protocol::x86_64::{BlockSource, Stubs, Trampolines};
-use farjit_protocol::{Arenas, LazyCalls, Region, RemoteAddr, Writes};
+use farjit_protocol::{LazyCalls, Region, RemoteAddr, Store, Writes};
 
 struct Bump(u64);
 
@@ -43,17 +46,59 @@ fn trampoline_ids_are_dense_and_stay_inside_the_answer_table() {
     assert!(ids.eq(0..1000));
 }
 
+fn apply(table: &[AtomicU64], writes: &mut Writes) {
+    for (at, bytes) in writes.spans() {
+        for (index, word) in (at.0 as usize / 8..).zip(bytes.as_chunks().0) {
+            table[index].store(u64::from_le_bytes(*word), Release);
+        }
+    }
+    for &store in writes.stores() {
+        let (at, mask, value) = match store {
+            Store::U64(at, value) => (at.0, u64::MAX, value),
+            Store::U32(at, value) => (at.0, u32::MAX.into(), value.into()),
+        };
+        let (word, shift) = (&table[at as usize / 8], at % 8 * 8);
+        word.store(word.load(Relaxed) & !(mask << shift) | value << shift, Release);
+    }
+    writes.clear();
+}
+
 #[test]
-fn the_unwind_table_refuses_disorder_and_overflow() {
-    let mut table = UnwindTable::new(&Arenas {
-        code: region(0x1000, 0x1000),
-        unwind_table: region(0x2000, 32),
-        ..Arenas::default()
+fn a_search_finds_its_frame_while_the_neighbours_come_and_go() {
+    // The odd frames stay, and some of them span pages.
+    let frame = |index: u64| Frame { code: RemoteAddr(0x10_0000 + 300 * index), size: 290, fde: RemoteAddr(index) };
+    let memory: Vec<_> = (0..9000).map(|_| AtomicU64::new(0)).collect();
+    let (mut table, mut writes) = (UnwindTable::new(region(0, 8 * 9000)), Writes::default());
+    let mut listings: Vec<Vec<_>> = (0..64).map(|_| Vec::new()).collect();
+    for (index, listings) in (0..).zip(&mut listings) {
+        table.insert(frame(index), listings, &mut writes).unwrap();
+    }
+    apply(&memory, &mut writes);
+    std::thread::scope(|scope| {
+        let changer = scope.spawn(|| {
+            let mut random = fastrand::Rng::with_seed(1);
+            for _ in 0..100_000 {
+                let index = 2 * random.usize(..32);
+                match std::mem::take(&mut listings[index]) {
+                    old if old.is_empty() => {
+                        table.insert(frame(index as u64), &mut listings[index], &mut writes).unwrap()
+                    }
+                    old => table.remove(old, &mut writes),
+                }
+                apply(&memory, &mut writes);
+                let expected = (!listings[index].is_empty()).then_some(frame(index as u64));
+                assert_eq!(find(&memory, frame(index as u64).code.offset(random.u64(..290))), expected);
+            }
+        });
+        while !changer.is_finished() {
+            for frame in (1..64).step_by(2).map(frame) {
+                assert_eq!(
+                    [0, 289, 290].map(|at| find(&memory, frame.code.offset(at))),
+                    [Some(frame), Some(frame), None]
+                );
+            }
+        }
     });
-    let mut append = |code| table.append(RemoteAddr(code), 16, RemoteAddr(0x3000), &mut Writes::default());
-    assert_eq!(append(0x1100), Ok(()));
-    assert_eq!(append(0x110f), Err(UnwindTableError::Misplaced(RemoteAddr(0x110f))));
-    assert_eq!(append(0x1ff8), Err(UnwindTableError::Misplaced(RemoteAddr(0x1ff8))));
-    assert_eq!(append(0x1110), Ok(()));
-    assert_eq!(append(0x1120), Err(UnwindTableError::Full));
+    let large = Frame { size: 1 << 24, ..frame(100) };
+    assert_eq!(table.insert(large, &mut Vec::new(), &mut writes), None);
 }

@@ -13,6 +13,14 @@ pub enum Error {
     Unsupported { file: String, what: String },
     #[error("duplicate symbol `{symbol}`: both {first} and {second} define it")]
     Duplicate { symbol: String, first: String, second: String },
+    #[error("{second} cannot replace `{symbol}`: {first} did not add it as replaceable")]
+    NotReplaceable { symbol: String, first: String, second: String },
+    #[error("cannot override `{0}`: loaded code is bound to it; override it earlier, or add it as replaceable")]
+    TooLate(String),
+    #[error("`{0}` was called, but every definition of it has been removed")]
+    Removed(String),
+    #[error("cannot remove {file}: {user} refers to it; remove that first, or both at once")]
+    InUse { file: String, user: String },
     #[error("{file}: undefined symbol `{symbol}`, needed by `{user}`; add the file or library that defines it")]
     Missing { file: String, symbol: String, user: String },
     /// The code assumes something of an address that does not hold in this process.

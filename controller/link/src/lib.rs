@@ -12,7 +12,7 @@ mod program;
 
 pub use artifact::*;
 pub use error::{Error, HostError, Result};
-pub use linker::{Callback, Host, Linked, Linker, Loaded, Version};
+pub use linker::{Callback, Host, Linked, Linker, Loaded, OldBody, PlacedSection, Version};
 pub use program::{
-    Binding, BitcodeMember, Declaration, Module, Namespace, Program, Scope, Source, Structor, SymbolKind,
+    Binding, BitcodeMember, Declaration, Module, Namespace, Precedence, Program, Scope, Source, Structor, SymbolKind,
 };

@@ -32,7 +32,7 @@ impl Engine {
             self.provide_for_descendants();
         }
         if ending.status == ExitStatus::Signalled(libc::SIGSEGV) {
-            self.state().linker.dangling().iter().for_each(|error| self.report(&error.clone().into()));
+            self.state().linker.dangling().for_each(|error| self.report(&error.clone().into()));
         }
         Ok(ending.status)
     }
@@ -79,7 +79,7 @@ impl Engine {
         match state.linker.callback(trampoline) {
             Some(Callback::Compile(function)) => self.enter(state, pipeline, function),
             Some(Callback::Fail(error)) => self.refuse(&mut state, trampoline, &error.into()),
-            None => tracing::debug!(?trampoline, "the trampoline needs no answer"),
+            Some(Callback::Client) | None => tracing::debug!(?trampoline, "the trampoline needs no answer"),
         }
     }
 

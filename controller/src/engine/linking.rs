@@ -4,7 +4,7 @@ use std::sync::{Arc, PoisonError};
 
 use farjit_codegen::lower::Environment;
 use farjit_link::{Artifact, Host, HostError, Linker, Scope, SymbolRef, UnitId};
-use farjit_protocol::{Reply, Request, Writes};
+use farjit_protocol::{RemoteAddr, Reply, Request, Writes};
 use rustc_hash::FxHashMap;
 
 use super::{Engine, State};
@@ -45,7 +45,7 @@ impl Engine {
         self.link(&mut self.state(), |linker, host, writes| {
             let file = linker.program().file(module).to_owned();
             let unit = linker.program_mut().add_object(&file, object, Scope::Module(module))?;
-            linker.load(host, writes)?;
+            linker.load_assembly(unit, host, writes)?;
             Ok(linker.program().find_in(unit, entry.as_bytes()))
         })
     }
@@ -63,6 +63,10 @@ impl Host for Surroundings<'_> {
 
     fn ask(&mut self, requests: Vec<Request>) -> Result<Vec<Reply>, HostError> {
         Ok(libraries::ask(&*self.engine.executor, requests, &self.engine.stats)?)
+    }
+
+    fn write(&mut self, at: RemoteAddr, bytes: &[u8]) -> Result<(), HostError> {
+        Ok(self.engine.executor.write_memory(at, bytes)?)
     }
 }
 

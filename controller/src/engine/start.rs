@@ -46,11 +46,12 @@ impl Engine {
 
     /// Gives the last requests of set-up.
     fn prepare(self: &Arc<Self>, entry: SymbolRef, libraries: &Libraries) -> Result<Vec<Request>> {
-        let Loaded { ifuncs, constructors, destructors } =
+        let Loaded { ifuncs, constructors, destructors, .. } =
             self.link(&mut self.state(), |linker, host, writes| linker.load(host, writes))?;
         let main = self.link(&mut self.state(), |linker, host, writes| linker.address(entry, host, writes))?;
         let exports = self.link(&mut self.state(), |linker, host, writes| linker.exports(host, writes))?;
         let main_returns_void = self.state().modules.function(entry).is_some_and(|main| main.returns_void());
+        let destructors = destructors.into_iter().map(|(_, address)| address).collect();
         let mut program =
             Program { interposed: Vec::new(), ifuncs, constructors, main, main_returns_void, destructors };
 
@@ -65,8 +66,9 @@ impl Engine {
         drop(state);
         if !libraries.postponed.is_empty() {
             self.ask_and_serve([std::mem::take(&mut requests), libraries.postponed.clone()].concat())?;
+            self.state().linker.program_mut().look_again();
             libraries::bind_imports(self.state().linker.program_mut(), self.target(), &self.stats)?;
-            self.patch(&mut self.state(), |linker, writes| linker.use_late_imports(writes));
+            self.link(&mut self.state(), |linker, _, writes| linker.use_late_imports(writes))?;
         }
         requests.push(Request::Start(program));
         Ok(requests)

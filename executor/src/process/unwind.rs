@@ -2,10 +2,9 @@
 
 use std::ffi::c_void;
 use std::slice;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicU64, fence};
+use std::sync::atomic::AtomicU64;
 
-use farjit_protocol::unwind::{ENTRIES_OFFSET, Entry};
+use farjit_protocol::{RemoteAddr, unwind};
 
 use super::memory;
 use crate::layout;
@@ -23,25 +22,15 @@ unsafe extern "C" {
 }
 
 pub(super) extern "C" fn find_fde(pc: usize, bases: &mut Bases) -> *const c_void {
-    let code = memory::start_of(layout::CODE);
-    let offset = pc.wrapping_sub(code as usize);
-    let entries = if offset < layout::CODE.len() { published_entries() } else { &[] };
-    match entries.get(entries.partition_point(|entry| entry.end as usize <= offset)) {
-        Some(entry) if entry.start as usize <= offset => {
-            *bases = Bases { text: 0, data: 0, function: code as usize + entry.start as usize };
-            code.wrapping_add(entry.fde as usize).cast()
+    let start = memory::start_of(layout::UNWIND_TABLE);
+    // SAFETY: the table is mapped for good and page-aligned, and `find` only loads from it.
+    let table = unsafe { slice::from_raw_parts(start.cast::<AtomicU64>(), layout::UNWIND_TABLE.len() / 8) };
+    match unwind::find(table, RemoteAddr(pc as u64)) {
+        Some(frame) => {
+            *bases = Bases { text: 0, data: 0, function: frame.code.0 as usize };
+            frame.fde.0 as *const c_void
         }
         // SAFETY: this is the function that the caller meant to call, with its own arguments.
-        _ => unsafe { _Unwind_Find_FDE(pc, bases) },
-    }
-}
-
-fn published_entries() -> &'static [Entry] {
-    let table = memory::start_of(layout::UNWIND_TABLE);
-    // SAFETY: the table is mapped for good, and the controller never changes the entries that it has counted.
-    unsafe {
-        let count = (*table.cast::<AtomicU64>()).load(Relaxed);
-        fence(Acquire);
-        slice::from_raw_parts(table.add(ENTRIES_OFFSET as usize).cast(), count as usize)
+        None => unsafe { _Unwind_Find_FDE(pc, bases) },
     }
 }

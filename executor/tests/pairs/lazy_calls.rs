@@ -191,7 +191,7 @@ fn a_failed_call_flushes_output_and_ends_with_status_1() {
 }
 
 #[test]
-fn a_released_trampoline_keeps_its_answer_until_it_is_reclaimed() {
+fn a_released_trampoline_is_used_again_with_no_answer() {
     with_each_supervisor(|mut pair| {
         let [(_, reused), (_, pause)] = [(); 2].map(|()| pair.lazy_function());
         let [one, ten, nothing] =
@@ -203,13 +203,12 @@ fn a_released_trampoline_keeps_its_answer_until_it_is_reclaimed() {
             xor eax, eax; call [rip + \reused]; call [rip + \quiet]; jmp [rip + \reused]"
         );
         pair.answer(reused, one);
-        pair.trampolines.release(reused);
         assert!((0..250).all(|_| pair.lazy_function().1.id != reused.id));
         pair.start(main);
         let events = [pair.supervisor.next(), pair.supervisor.next()];
         assert!(events.contains(&Some(Event::Entered(reused.id))) && events.contains(&Some(Event::Demand(pause.id))));
 
-        pair.write(|pair, writes| pair.trampolines.reclaim(writes));
+        pair.write(|pair, writes| pair.trampolines.release(reused, writes));
         assert_eq!(pair.lazy_function().1, reused);
         pair.answer(pause, nothing);
         pair.expect(Event::Demand(reused.id));

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use farjit_protocol::unwind::UnwindTable;
+use farjit_protocol::unwind::{Frame, UnwindTable};
 use farjit_protocol::{Event, Ifunc, Program, RemoteAddr, Request};
 
 use crate::harness::{Pair, eventually, with_each_supervisor};
@@ -161,7 +161,8 @@ fn frame(pair: &mut Pair, table: &mut UnwindTable, callee: RemoteAddr) -> Remote
     let fde =
         [[28, 0, 0, 0, 28, 0, 0, 0], function.0.to_le_bytes(), SIZE.to_le_bytes(), [0x41, 0x0e, 16, 0, 0, 0, 0, 0]];
     let records = pair.constant(&[&cie, fde.as_flattened()].concat());
-    pair.write(|_, writes| table.append(function, SIZE, records.offset(cie.len() as u64), writes).unwrap());
+    let frame = Frame { code: function, size: SIZE as u32, fde: records.offset(cie.len() as u64) };
+    pair.write(|_, writes| table.insert(frame, &mut Vec::new(), writes).unwrap());
     function
 }
 
@@ -169,7 +170,7 @@ fn frame(pair: &mut Pair, table: &mut UnwindTable, callee: RemoteAddr) -> Remote
 fn backtrace_passes_through_frames_added_while_the_program_runs() {
     let depth = |frames: usize| {
         let mut pair = Pair::local();
-        let mut table = UnwindTable::new(&pair.handshake.arenas);
+        let mut table = UnwindTable::new(pair.handshake.arenas.unwind_table);
         let (stub, trampoline) = pair.lazy_function();
         let trace = code!(
             pair,
@@ -190,7 +191,7 @@ fn backtrace_passes_through_frames_added_while_the_program_runs() {
 #[test]
 fn a_signal_handler_can_unwind_through_a_waiting_first_call() {
     let mut pair = Pair::local();
-    let mut table = UnwindTable::new(&pair.handshake.arenas);
+    let mut table = UnwindTable::new(pair.handshake.arenas.unwind_table);
     let (stub, trampoline) = pair.lazy_function();
     let caller = frame(&mut pair, &mut table, stub.address);
     let trace = code!(

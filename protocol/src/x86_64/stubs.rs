@@ -1,5 +1,7 @@
 //! Stubs: fixed addresses that jump to wherever a function is now.
 
+use std::collections::BTreeMap;
+
 use super::{BlockSource, INT3, JMP_REL32, JMP_RIP_INDIRECT, displacement};
 use crate::{RemoteAddr, Writes};
 
@@ -42,6 +44,8 @@ impl Stub {
 pub struct Stubs {
     code: Block,
     slots: Block,
+    /// By the alignment that they were made with.
+    free: BTreeMap<u64, Vec<Stub>>,
 }
 
 impl Stubs {
@@ -53,13 +57,21 @@ impl Stubs {
         blocks: &mut impl BlockSource,
         writes: &mut Writes,
     ) -> Option<Stub> {
-        let stub = Stub {
-            address: self.code.take_word(align.max(WORD), |size, align| blocks.code(size, align))?,
-            slot: self.slots.take_word(WORD, |size, align| blocks.read_only(size, align))?,
+        let stub = match self.free.get_mut(&align.max(WORD)).and_then(Vec::pop) {
+            Some(stub) => stub,
+            None => Stub {
+                address: self.code.take_word(align.max(WORD), |size, align| blocks.code(size, align))?,
+                slot: self.slots.take_word(WORD, |size, align| blocks.read_only(size, align))?,
+            },
         };
         writes.put(stub.address, &stub.indirect_jump()?);
         writes.put(stub.slot, &target.0.to_le_bytes());
         Some(stub)
+    }
+
+    /// Takes back a stub that was made with this alignment, once nothing leads there and no thread is in it.
+    pub fn release(&mut self, stub: Stub, align: u64) {
+        self.free.entry(align.max(WORD)).or_default().push(stub);
     }
 }
 

@@ -32,6 +32,12 @@ impl LazyCalls {
         self.answer(id, self.error_handler, writes);
     }
 
+    /// Leaves a trampoline as if it had never been answered or called. No thread may be on its way through.
+    pub fn forget(&self, id: TrampolineId, writes: &mut Writes) {
+        writes.put(self.answer_word(id), &[0; 8]);
+        writes.put(self.entered.start.offset(id.0.into()), &[0]);
+    }
+
     fn answer_word(&self, id: TrampolineId) -> RemoteAddr {
         self.answers.start.offset(u64::from(id.0) * 8)
     }
@@ -44,12 +50,11 @@ pub struct Trampolines {
     created: u32,
     /// The next to hand out is last.
     free: Vec<Trampoline>,
-    released: Vec<Trampoline>,
 }
 
 impl Trampolines {
     pub fn new(calls: &LazyCalls) -> Self {
-        Self { calls: *calls, created: 0, free: Vec::new(), released: Vec::new() }
+        Self { calls: *calls, created: 0, free: Vec::new() }
     }
 
     /// Takes an unanswered trampoline. `None` means that the code arena or the answer table is full.
@@ -60,20 +65,11 @@ impl Trampolines {
         self.free.pop()
     }
 
-    /// Gives back a trampoline that nothing leads to any more. A thread may still be on its way
-    /// through, so it keeps its answer until [`Self::reclaim`].
-    pub fn release(&mut self, trampoline: Trampoline) {
-        self.released.push(trampoline);
-    }
-
-    /// Makes the released trampolines available again. Call it only when every thread that was running
-    /// at their release has left the program's code, and the events that they posted have been taken.
-    pub fn reclaim(&mut self, writes: &mut Writes) {
-        for trampoline in self.released.drain(..) {
-            writes.put(self.calls.answer_word(trampoline.id), &[0; 8]);
-            writes.put(self.calls.entered.start.offset(trampoline.id.0.into()), &[0]);
-            self.free.push(trampoline);
-        }
+    /// Takes back a trampoline. Call it only when nothing leads there, and every thread that was running when
+    /// something last did has left the program's code.
+    pub fn release(&mut self, trampoline: Trampoline, writes: &mut Writes) {
+        self.calls.forget(trampoline.id, writes);
+        self.free.push(trampoline);
     }
 
     fn grow(&mut self, blocks: &mut impl BlockSource, writes: &mut Writes) -> Option<()> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym, SymbolTable};
 use object::{LittleEndian as Le, SymbolIndex, elf};
 
-use crate::program::names::{Names, Span};
+use crate::program::text::{Span, Text};
 use crate::program::unit::{Body, Group, Link, Role, Symbol, Unit, Usage, Variable, is_alignment};
 use crate::{Binding, Error, Result, SectionKind, Source};
 
@@ -57,6 +57,10 @@ impl InputSection {
 }
 
 impl Object {
+    pub fn file(&self) -> &[u8] {
+        self.bytes.get()
+    }
+
     pub fn contents(&self, section: &InputSection) -> &[u8] {
         &self.bytes.get()[section.contents.clone()]
     }
@@ -101,14 +105,15 @@ impl From<&str> for Fault {
     }
 }
 
-pub(crate) fn read(file: &str, bytes: Bytes, names: &mut Names) -> Result<Unit> {
-    let read = Reader::new(bytes.get(), names).and_then(Reader::read);
+pub(crate) fn read(file: &str, bytes: Bytes) -> Result<Unit> {
+    let mut text = Text::default();
+    let read = Reader::new(bytes.get(), &mut text).and_then(Reader::read);
     let Parts { sections, groups, symbols, uses_thread_locals } = read.map_err(|fault| match fault {
         Fault::Malformed(what) => Error::malformed(file, what),
         Fault::Unsupported(what) => Error::unsupported(file, what),
     })?;
     let object = Some(Arc::new(Object { bytes, sections, uses_thread_locals }));
-    Ok(Unit { file: file.into(), symbols, groups, object, ..Unit::default() })
+    Ok(Unit { file: file.into(), text, symbols, groups, object, ..Unit::default() })
 }
 
 #[derive(Default)]
@@ -119,7 +124,7 @@ struct Parts {
     uses_thread_locals: bool,
 }
 
-/// A string table, and its copy among the program's names.
+/// A string table, and its copy in the unit's text.
 #[derive(Clone, Copy)]
 struct Strings<'a> {
     bytes: &'a [u8],
@@ -139,7 +144,7 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(data: &'a [u8], names: &mut Names) -> Result<Self, Fault> {
+    fn new(data: &'a [u8], names: &mut Text) -> Result<Self, Fault> {
         if data.starts_with(&elf::ELFMAG) && data.get(4..6) != Some(&[elf::ELFCLASS64, elf::ELFDATA2LSB]) {
             return Err(Fault::Unsupported("an object that is not 64-bit and little-endian"));
         }
@@ -253,7 +258,7 @@ impl<'a> Reader<'a> {
         let index = SymbolIndex(header.sh_info(Le) as usize);
         let name = self.symbol_name(index, self.symbols.symbol(index)?)?.0;
         let group = Some(self.parts.groups.len() as u32);
-        self.parts.groups.push(Group { name, discarded: false });
+        self.parts.groups.push(Group { name, ..Group::default() });
         for member in members {
             if let Some(section) = self.parts.sections.get_mut(member.get(Le) as usize).ok_or("a bad comdat group")? {
                 section.group = group;
@@ -318,6 +323,6 @@ impl<'a> Reader<'a> {
             }
         };
         let hidden = matches!(entry.st_visibility(), elf::STV_HIDDEN | elf::STV_INTERNAL);
-        Ok(Symbol { name, binding, hidden, group, link: Link::Own, body })
+        Ok(Symbol { name, binding, hidden, replaceable: false, group, link: Link::Own, body })
     }
 }

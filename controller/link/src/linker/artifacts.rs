@@ -5,12 +5,13 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::functions::FunctionId;
+use super::memory::{Holder, Space};
 use super::values::Value;
 use super::x86_64::{Contents, Formula};
 use super::{Host, Linked, Linker, Version};
 use crate::error::shown;
 use crate::program::unit::is_alignment;
-use crate::{Artifact, Error, Result, Section, SectionKind, SymbolRef, Target};
+use crate::{Artifact, Error, Result, Section, SectionKind, SymbolRef, Target, UnitId};
 
 type Values = SmallVec<[Value; 16]>;
 
@@ -26,14 +27,11 @@ impl Linker {
     ) -> Result<Linked> {
         self.check_loaded(owner)?;
         let mut values = self.values_for(owner, artifact)?;
-        if !self.unwritten.is_empty() {
-            let faults = self.faults.len();
-            self.write_variables(host, writes)?;
-            if self.faults.len() != faults {
-                values = self.values_for(owner, artifact)?;
-            }
+        if !self.unwritten.is_empty() && !self.write_variables(host, writes)? {
+            values = self.values_for(owner, artifact)?;
         }
-        let sections = self.place_sections(owner, &artifact.sections)?;
+        let holder = self.holder(owner);
+        let sections = self.place_sections(owner, holder, &artifact.sections)?;
         if sections.is_empty() {
             return Err(self.bad_artifact(owner));
         }
@@ -42,19 +40,20 @@ impl Linker {
         let mut frames = SmallVec::new();
         for (section, &address) in artifact.sections.iter().zip(&sections) {
             let bytes = writes.put(address, &section.bytes);
-            let mut contents = Contents { own_code, ..Contents::new(bytes, address, section.kind) };
+            let mut contents = Contents { own_code, ..Contents::new(bytes, address, section.kind, holder) };
             self.relocate_section(owner, artifact, section, &values, &sections, &mut contents)?;
             if section.kind == SectionKind::Unwind {
                 self.find_frames(owner.unit, &contents, &mut frames)?;
             }
         }
-        self.register_frames(owner.unit, &mut frames, writes)?;
+        let supplied = artifact.sections.iter().map(|section| section.bytes.len()).sum();
+        self.register_frames(owner.unit, holder, supplied, &mut frames, writes)?;
         Ok(Linked { sections })
     }
 
     /// Writes every variable that has been placed, and those that they lead to. One that cannot be written is marked
-    /// as broken, along with all that lead to it.
-    pub(super) fn write_variables(&mut self, host: &mut dyn Host, writes: &mut Writes) -> Result<()> {
+    /// as broken, along with all that lead to it. Says whether none was.
+    pub(super) fn write_variables(&mut self, host: &mut dyn Host, writes: &mut Writes) -> Result<bool> {
         let mut references = Vec::new();
         let mut broken = Vec::new();
         while let Some((variable, place)) = self.unwritten.pop() {
@@ -64,18 +63,20 @@ impl Linker {
                 Ok(())
             });
             if let Err(error) = written {
-                broken.push((variable, self.faults.len() as u32));
-                self.faults.push(error);
+                broken.push((variable, error));
             }
         }
-        let Some(&(_, first)) = broken.first() else { return Ok(()) };
-        self.mark_broken(broken, &references);
+        if broken.is_empty() {
+            return Ok(true);
+        }
         // Running out of room is no fault of one variable.
-        self.faults[first as usize..].iter().find(|fault| matches!(fault, Error::Full(_))).cloned().map_or(Ok(()), Err)
+        let full = broken.iter().map(|(_, error)| error).find(|error| matches!(error, Error::Full(_))).cloned();
+        self.mark_broken(broken, &references);
+        full.map_or(Ok(false), Err)
     }
 
     #[cold]
-    fn mark_broken(&mut self, mut broken: Vec<(SymbolRef, u32)>, references: &[(SymbolRef, SymbolRef)]) {
+    fn mark_broken(&mut self, mut broken: Vec<(SymbolRef, Error)>, references: &[(SymbolRef, SymbolRef)]) {
         let mut users = FxHashMap::<_, Vec<_>>::default();
         for &(user, symbol) in references {
             if let Some((used, _)) = self.program.bound(symbol).ok().and_then(|bound| self.program.past_aliases(bound))
@@ -84,8 +85,9 @@ impl Linker {
             }
         }
         while let Some((variable, fault)) = broken.pop() {
-            self.set_value(variable, Value::Broken(fault));
-            broken.extend(users.remove(&variable).into_iter().flatten().map(|user| (user, fault)));
+            broken.extend(users.remove(&variable).into_iter().flatten().map(|user| (user, fault.clone())));
+            let value = self.broken(variable.unit, fault);
+            self.set_value(variable, value);
         }
     }
 
@@ -100,17 +102,18 @@ impl Linker {
         let fits = |(first, _): &(&Section, _)| first.size.max(first.bytes.len() as u64) <= size;
         let (first, rest) = artifact.sections.split_first().filter(fits).ok_or_else(|| self.bad_artifact(variable))?;
         let values = self.values_for(variable, artifact)?;
-        let mut sections = self.place_sections(variable, rest)?;
+        let holder = self.holder(variable);
+        let mut sections = self.place_sections(variable, holder, rest)?;
         sections.insert(0, if let Value::Address(address) = place { address } else { RemoteAddr(0) });
         if let Value::ThreadLocal { block, offset } = place {
             let mut bytes = first.bytes.clone();
-            let mut contents = Contents::new(&mut bytes, RemoteAddr(0), SectionKind::ThreadLocal);
+            let mut contents = Contents::new(&mut bytes, RemoteAddr(0), SectionKind::ThreadLocal, holder);
             self.relocate_section(variable, artifact, first, &values, &sections, &mut contents)?;
             self.thread_locals.initialize(block, offset, &bytes);
         }
         let written = usize::from(matches!(place, Value::ThreadLocal { .. }));
         for (section, &address) in artifact.sections.iter().zip(&sections).skip(written) {
-            let mut contents = Contents::new(writes.put(address, &section.bytes), address, SectionKind::Data);
+            let mut contents = Contents::new(writes.put(address, &section.bytes), address, SectionKind::Data, holder);
             self.relocate_section(variable, artifact, section, &values, &sections, &mut contents)?;
         }
         Ok(())
@@ -122,27 +125,36 @@ impl Linker {
         for &symbol in &artifact.symbols {
             self.check_loaded(symbol)?;
             let mut value = self.value(symbol)?;
-            if matches!(value, Value::Missing(_) | Value::Broken(_) | Value::Absent) {
+            if matches!(value, Value::Missing(_) | Value::Broken(..) | Value::Absent) {
                 let error = self.unusable(value, symbol, user.unit, self.program.name(user));
                 if !self.is_missing_function(value) {
                     return Err(error);
                 }
-                value = Value::Address(self.trap(value, error)?);
+                value = Value::Address(self.trap(user.unit, symbol, value, error)?);
+            } else if symbol.unit == UnitId::RUNTIME
+                && let Ok(definition) = self.program.bound(symbol)
+            {
+                self.program.depend(user.unit, definition.unit, false);
             }
             values.push(value);
         }
         Ok(values)
     }
 
-    fn place_sections(&mut self, owner: SymbolRef, sections: &[Section]) -> Result<SmallVec<[RemoteAddr; 4]>> {
-        let place = |&Section { kind, align, size, ref bytes, .. }: &Section| match kind {
-            _ if !is_alignment(align) || bytes.len() as u64 > size => Err(self.bad_artifact(owner)),
-            SectionKind::Code => self.memory.code.take(size, align),
-            SectionKind::ReadOnly | SectionKind::Unwind => self.memory.read_only.take(size, align),
-            SectionKind::Data if bytes.is_empty() => self.memory.zero.take(size, align),
-            SectionKind::Data => self.memory.data(size, align),
-            SectionKind::Counters => self.memory.counters.take(size, align),
-            SectionKind::ThreadLocal => Err(self.bad_artifact(owner)),
+    fn place_sections(
+        &mut self,
+        owner: SymbolRef,
+        holder: Holder,
+        sections: &[Section],
+    ) -> Result<SmallVec<[RemoteAddr; 4]>> {
+        let place = |&Section { kind, align, size, ref bytes, .. }: &Section| {
+            let space = match kind {
+                _ if !is_alignment(align) || bytes.len() as u64 > size => return Err(self.bad_artifact(owner)),
+                SectionKind::ThreadLocal => return Err(self.bad_artifact(owner)),
+                SectionKind::Data if bytes.is_empty() => Space::Zero,
+                kind => Space::of(kind),
+            };
+            self.memory.take(holder, space, size, align)
         };
         sections.iter().map(place).collect()
     }

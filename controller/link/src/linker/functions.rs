@@ -1,21 +1,27 @@
-//! Modules' functions: their stubs, their trampolines, and the calls that follow them from version to version.
+//! Stubs with trampolines behind them, and the calls that follow a module's function from version to version.
+
+use std::collections::BTreeSet;
 
 use farjit_protocol::x86_64::{Stub, Stubs, Trampoline, Trampolines};
 use farjit_protocol::{LazyCalls, RemoteAddr, TrampolineId, Writes};
+use slab::Slab;
 
-use super::memory::Memory;
+use super::Version;
+use super::memory::{Holder, Memory};
 use super::x86_64::{call_field, is_patchable};
-use super::{Callback, Version};
 use crate::program::names::NameId;
 use crate::{Error, Result, SymbolRef};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct FunctionId(u32);
 
 struct Function {
     stub: Stub,
-    trampoline: TrampolineId,
+    align: u64,
+    trampoline: Trampoline,
+    holder: Option<Holder>,
     code: Option<(RemoteAddr, Version)>,
+    /// Among the calls from its own holder, which last as long as it does.
     last_call: Option<u32>,
 }
 
@@ -25,18 +31,23 @@ struct Call {
     earlier: Option<u32>,
 }
 
-enum Purpose {
+/// What a trampoline is for.
+pub(super) enum Purpose {
     Compile(SymbolRef),
-    /// With the name of the missing function that it stands in for, if it does.
-    Fail(Box<Error>, Option<NameId>),
+    Fail(Box<Error>),
+    /// It is behind the stub of a replaceable name, for when nothing defines that.
+    Vacant(NameId),
+    Client,
 }
 
 pub(super) struct Functions {
-    lazy_calls: LazyCalls,
-    stubs: Stubs,
+    pub lazy_calls: LazyCalls,
+    pub stubs: Stubs,
     trampolines: Trampolines,
-    functions: Vec<Function>,
-    calls: Vec<Call>,
+    functions: Slab<Function>,
+    calls: Slab<Call>,
+    /// The fields of the calls from other holders, by callee.
+    outside_calls: BTreeSet<(FunctionId, RemoteAddr)>,
     /// By trampoline.
     purposes: Vec<Option<Purpose>>,
 }
@@ -47,49 +58,52 @@ impl Functions {
             lazy_calls: *lazy_calls,
             stubs: Stubs::default(),
             trampolines: Trampolines::new(lazy_calls),
-            functions: Vec::new(),
-            calls: Vec::new(),
+            functions: Slab::new(),
+            calls: Slab::new(),
+            outside_calls: BTreeSet::new(),
             purposes: Vec::new(),
         }
     }
 
     pub fn add(
         &mut self,
-        symbol: SymbolRef,
+        purpose: Purpose,
         align: u64,
+        holder: Option<Holder>,
         memory: &mut Memory,
         writes: &mut Writes,
     ) -> Result<FunctionId> {
-        let trampoline = self.reserve(Purpose::Compile(symbol), memory, writes)?;
-        let stub = self.stubs.create(trampoline.address, align, memory, writes).ok_or(Error::Full("stubs"))?;
-        self.functions.push(Function { stub, trampoline: trampoline.id, code: None, last_call: None });
-        Ok(FunctionId(self.functions.len() as u32 - 1))
-    }
-
-    /// An address that reports `error` when it is called.
-    pub fn trap(
-        &mut self,
-        error: Error,
-        missing: Option<NameId>,
-        memory: &mut Memory,
-        writes: &mut Writes,
-    ) -> Result<RemoteAddr> {
-        Ok(self.reserve(Purpose::Fail(Box::new(error), missing), memory, writes)?.address)
-    }
-
-    /// Sends the callers of each trap to its missing function, if `find` now knows where that is.
-    pub fn forward_traps(&mut self, find: impl Fn(NameId) -> Option<RemoteAddr>, writes: &mut Writes) {
-        for (trampoline, purpose) in (0..).map(TrampolineId).zip(&mut self.purposes) {
-            if let Some(Purpose::Fail(_, Some(name))) = *purpose
-                && let Some(address) = find(name)
-            {
-                self.lazy_calls.answer(trampoline, address, writes);
-                *purpose = None;
-            }
+        let trampoline = self.reserve(purpose, memory, writes)?;
+        let Some(stub) = self.stubs.create(trampoline.address, align, memory, writes) else {
+            self.release(trampoline, writes);
+            return Err(Error::Full("stubs"));
+        };
+        let function = Function { stub, align, trampoline, holder, code: None, last_call: None };
+        let id = FunctionId(self.functions.insert(function) as u32);
+        if let Some(holder) = holder {
+            memory[holder].functions.push(id);
         }
+        Ok(id)
     }
 
-    fn reserve(&mut self, purpose: Purpose, memory: &mut Memory, writes: &mut Writes) -> Result<Trampoline> {
+    /// Nothing may lead to the function any more, and no thread be on its way through.
+    pub fn remove(&mut self, id: FunctionId, writes: &mut Writes) -> TrampolineId {
+        let Function { stub, align, trampoline, last_call, .. } = self.functions.remove(id.0 as usize);
+        let mut next = last_call;
+        while let Some(index) = next {
+            next = self.calls.remove(index as usize).earlier;
+        }
+        self.outside_calls.extract_if(fields_of(id), |_| true).for_each(drop);
+        self.stubs.release(stub, align);
+        self.release(trampoline, writes);
+        trampoline.id
+    }
+
+    pub fn forget_calls(&mut self, calls: &[(FunctionId, RemoteAddr)]) {
+        calls.iter().for_each(|call| _ = self.outside_calls.remove(call));
+    }
+
+    pub fn reserve(&mut self, purpose: Purpose, memory: &mut Memory, writes: &mut Writes) -> Result<Trampoline> {
         let trampoline = self.trampolines.reserve(memory, writes).ok_or(Error::Full("trampolines"))?;
         let index = trampoline.id.0 as usize;
         self.purposes.resize_with(self.purposes.len().max(index + 1), || None);
@@ -97,23 +111,18 @@ impl Functions {
         Ok(trampoline)
     }
 
-    pub fn callback(&self, trampoline: TrampolineId) -> Option<Callback> {
-        Some(match self.purposes.get(trampoline.0 as usize)?.as_ref()? {
-            Purpose::Compile(symbol) => Callback::Compile(*symbol),
-            Purpose::Fail(error, _) => Callback::Fail(Error::clone(error)),
-        })
+    pub fn release(&mut self, trampoline: Trampoline, writes: &mut Writes) {
+        self.purposes[trampoline.id.0 as usize] = None;
+        self.trampolines.release(trampoline, writes);
     }
 
-    /// Every trampoline in use, with its function unless it is a trap.
-    pub fn trampolines(&self) -> impl Iterator<Item = (TrampolineId, Option<SymbolRef>)> {
-        (0..).map(TrampolineId).zip(&self.purposes).filter_map(|(id, purpose)| match purpose.as_ref()? {
-            Purpose::Compile(function) => Some((id, Some(*function))),
-            Purpose::Fail(..) => Some((id, None)),
-        })
+    pub fn purpose(&self, trampoline: TrampolineId) -> Option<&Purpose> {
+        self.purposes.get(trampoline.0 as usize)?.as_ref()
     }
 
-    pub fn fail(&self, trampoline: TrampolineId, writes: &mut Writes) {
-        self.lazy_calls.fail(trampoline, writes);
+    /// Every trampoline that has a purpose.
+    pub fn trampolines(&self) -> impl Iterator<Item = (TrampolineId, &Purpose)> {
+        (0..).map(TrampolineId).zip(&self.purposes).filter_map(|(id, purpose)| Some((id, purpose.as_ref()?)))
     }
 
     pub fn address(&self, id: FunctionId) -> RemoteAddr {
@@ -121,15 +130,15 @@ impl Functions {
     }
 
     pub fn trampoline(&self, id: FunctionId) -> TrampolineId {
-        self.functions[id.0 as usize].trampoline
+        self.functions[id.0 as usize].trampoline.id
     }
 
     pub fn code(&self, id: FunctionId) -> Option<RemoteAddr> {
         self.functions[id.0 as usize].code.map(|(code, _)| code)
     }
 
-    /// Where a call whose field is at `field` should go for now.
-    pub fn call(&mut self, id: FunctionId, field: RemoteAddr) -> RemoteAddr {
+    /// Where a call in `caller`'s code, whose field is at `field`, should go for now.
+    pub fn call(&mut self, id: FunctionId, field: RemoteAddr, caller: Holder, memory: &mut Memory) -> RemoteAddr {
         let function = &mut self.functions[id.0 as usize];
         if let Some((code, Version::Final)) = function.code {
             return code;
@@ -137,8 +146,12 @@ impl Functions {
         if !is_patchable(field) {
             return function.stub.address;
         }
-        let earlier = function.last_call.replace(self.calls.len() as u32);
-        self.calls.push(Call { field, earlier });
+        if function.holder == Some(caller) {
+            function.last_call = Some(self.calls.insert(Call { field, earlier: function.last_call }) as u32);
+        } else {
+            self.outside_calls.insert((id, field));
+            memory[caller].calls.push((id, field));
+        }
         match function.code {
             Some((code, Version::Provisional)) => code,
             _ => function.stub.address,
@@ -152,14 +165,14 @@ impl Functions {
         function.code = Some((code, version));
         if version != Version::Speculative {
             function.stub.bind(code, writes);
-            let mut next = function.last_call;
-            while let Some(call) = next.map(|index| &self.calls[index as usize]) {
-                // All code lies in one arena, so this reaches.
-                writes.store_u32(call.field, call_field(call.field, code));
-                next = call.earlier;
+            let call = |index: Option<u32>| index.map(|index| &self.calls[index as usize]);
+            let own = std::iter::successors(call(function.last_call), |last| call(last.earlier)).map(|call| call.field);
+            for field in own.chain(self.outside_calls.range(fields_of(id)).map(|&(_, field)| field)) {
+                // All code that follows its callees lies in one arena, so this reaches.
+                writes.store_u32(field, call_field(field, code));
             }
         }
-        self.lazy_calls.answer(function.trampoline, code, writes);
+        self.lazy_calls.answer(function.trampoline.id, code, writes);
     }
 
     pub fn activate(&mut self, id: FunctionId, writes: &mut Writes) {
@@ -167,4 +180,27 @@ impl Functions {
             self.install(id, code, Version::Provisional, writes);
         }
     }
+
+    /// Sends the callers of a trap, and those who wait at it, to the function that it stood in for.
+    pub fn forward(&mut self, id: FunctionId, target: RemoteAddr, writes: &mut Writes) {
+        self.install(id, target, Version::Provisional, writes);
+        self.purposes[self.functions[id.0 as usize].trampoline.id.0 as usize] = None;
+    }
+
+    /// Points a stub at `target`, or back at its trampoline.
+    pub fn lead(&self, id: FunctionId, target: Option<RemoteAddr>, writes: &mut Writes) {
+        let function = &self.functions[id.0 as usize];
+        function.stub.bind(target.unwrap_or(function.trampoline.address), writes);
+    }
+
+    /// Leaves a function that no thread is in, and that only its stub leads to, as it was before it had code.
+    pub fn uninstall(&mut self, id: FunctionId, writes: &mut Writes) {
+        self.lead(id, None, writes);
+        self.functions[id.0 as usize].code = None;
+        self.lazy_calls.forget(self.trampoline(id), writes);
+    }
+}
+
+fn fields_of(id: FunctionId) -> std::ops::RangeInclusive<(FunctionId, RemoteAddr)> {
+    (id, RemoteAddr(0))..=(id, RemoteAddr(u64::MAX))
 }

@@ -1,21 +1,16 @@
 //! Lays out new units, and defines the symbols that a native linker would.
 
-use farjit_protocol::{Ifunc, Region, RemoteAddr, Reply, Request, Writes};
+use farjit_protocol::{Ifunc, Region, RemoteAddr, Store, Writes};
 use rustc_hash::FxHashMap;
 
-use super::memory::Arena;
+use super::arena::lay_out;
+use super::memory::{FAR_SIZE, Space};
 use super::structors::{Array, Entry};
 use super::values::{Placements, Value};
 use super::{Host, Linker, Loaded};
 use crate::error::shown;
-use crate::program::imports::Import;
-use crate::program::unit::{Body, Link, Role, Variable};
+use crate::program::unit::{Body, Link, Role, Stage, Variable};
 use crate::{Error, Result, SectionKind, SymbolRef, UnitId};
-
-/// Zeroed data of this size leaves the arenas, if code allows, so that they keep room for what must be near.
-const FAR_SIZE: u64 = 16 << 20;
-/// A writable variable of this many pages is worth pages of its own, which can be written when it is first needed.
-const LATE_PAGES: u64 = 2;
 
 /// A part of a section that `__start_` and `__stop_` symbols can name.
 struct Member {
@@ -33,24 +28,43 @@ pub(super) enum Part {
 }
 
 impl Linker {
-    pub(super) fn load_new_units(&mut self, host: &mut dyn Host, writes: &mut Writes) -> Result<Loaded> {
-        let units: Vec<_> = (self.placements.len()..self.program.units.len()).map(|id| UnitId(id as u32)).collect();
-        self.program.link_within_namespaces();
-        self.program.loaded = self.program.units.len();
-        for &unit in &units {
-            let unit = self.program.unit(unit);
+    /// Loads units whose references to one another, and to loaded units, have been bound.
+    pub(super) fn load_bound(&mut self, units: &[UnitId], host: &mut dyn Host, writes: &mut Writes) -> Result<Loaded> {
+        for &id in units {
+            let unit = self.program.unit(id);
             let sections = unit.object.as_ref().map_or(0, |object| object.sections.len());
-            self.placements
-                .push(Placements { symbols: vec![None; unit.symbols.len()], sections: vec![None; sections] });
+            self.placements.resize_with(self.placements.len().max(id.0 as usize + 1), || None);
+            self.placements[id.0 as usize] =
+                Some(Placements::new(self.memory.new_holder(), unit.symbols.len(), sections));
+            self.separate_bodies(id);
         }
-        let loaded = self.load_units(&units, host, writes);
-        if let Err(error) = &loaded {
-            self.abandon(&units, error);
-        }
-        loaded
+        self.memory.begin_load();
+        let loaded = if self.memory.shares_pages {
+            let mut staged = Writes::default();
+            let loaded = self.lay_out_and_write(units, host, &mut staged);
+            self.deliver(&staged, host, writes).and(loaded)
+        } else {
+            self.lay_out_and_write(units, host, writes)
+        };
+        self.memory.end_load();
+        loaded.inspect_err(|error| self.abandon(units, error))
     }
 
-    fn load_units(&mut self, units: &[UnitId], host: &mut dyn Host, writes: &mut Writes) -> Result<Loaded> {
+    /// Has the executor make the writes to its private memory, and passes on the rest.
+    fn deliver(&self, staged: &Writes, host: &mut dyn Host, writes: &mut Writes) -> Result<()> {
+        let is_private = |at| self.memory.arena(Space::Zero).region.offset_of(at, 1).is_some();
+        staged.spans().filter(|&(at, _)| !is_private(at)).for_each(|(at, bytes)| _ = writes.put(at, bytes));
+        for &store in staged.stores() {
+            match store {
+                Store::U32(at, value) => writes.store_u32(at, value),
+                Store::U64(at, value) => writes.store_u64(at, value),
+            }
+        }
+        Ok(staged.spans().filter(|&(at, _)| is_private(at)).try_for_each(|(at, bytes)| host.write(at, bytes))?)
+    }
+
+    fn lay_out_and_write(&mut self, units: &[UnitId], host: &mut dyn Host, writes: &mut Writes) -> Result<Loaded> {
+        units.iter().try_for_each(|&unit| self.place_switches(unit))?;
         self.place_thread_locals(units)?;
         let listed = self.place_named_sections(units)?;
         for &unit in units {
@@ -61,7 +75,7 @@ impl Linker {
         }
         let ifuncs = self.place_ifuncs(units)?;
         let structors = self.structors(units, host)?;
-        let arrays = self.define_provided_symbols(units, &structors)?;
+        let arrays = self.bind_the_rest(units, &structors)?;
 
         for &unit in units {
             self.place_references(unit)?;
@@ -78,24 +92,26 @@ impl Linker {
         for (array, list) in &mut lists {
             *list = self.array(&structors, *array, host, writes)?;
             if let Some(start) = arrays[*array as usize] {
-                writes.put(start, &list.iter().flat_map(|entry| entry.0.to_le_bytes()).collect::<Vec<_>>());
+                writes.put(start, &list.iter().flat_map(|(_, entry)| entry.0.to_le_bytes()).collect::<Vec<_>>());
             }
         }
-        let [(_, mut constructors), (_, mut init), (_, mut destructors)] = lists;
-        constructors.append(&mut init);
+        let [(_, pre_init), (_, init), (_, mut destructors)] = lists;
+        let constructors = pre_init.into_iter().chain(init).map(|(_, address)| address).collect();
         destructors.reverse();
         let resolve = |(symbol, slot)| Ok(Ifunc { resolver: self.resolver(symbol)?, slot });
-        Ok(Loaded { ifuncs: ifuncs.into_iter().map(resolve).collect::<Result<_>>()?, constructors, destructors })
+        let ifuncs = ifuncs.into_iter().map(resolve).collect::<Result<_>>()?;
+        Ok(Loaded { ifuncs, constructors, destructors, ..Loaded::default() })
     }
 
     /// Makes whatever refers to units that failed to load fail too.
     #[cold]
     fn abandon(&mut self, units: &[UnitId], error: &Error) {
-        self.unwritten.retain(|(variable, _)| units.first().is_none_or(|&first| variable.unit < first));
-        for unit in units {
-            self.placements[unit.0 as usize].symbols.fill(Some(Value::Broken(self.faults.len() as u32)));
+        for &unit in units {
+            self.program.mark_failed(unit);
+            let value = self.broken(unit, error.clone());
+            self.placed_mut(unit).symbols.fill(Some(value));
         }
-        self.faults.push(error.clone());
+        self.unwritten.retain(|(variable, _)| self.program.unit(variable.unit).stage != Stage::Failed);
     }
 
     /// Makes each section that is named as a C identifier contiguous. Returns the modules' variables in them.
@@ -116,26 +132,27 @@ impl Linker {
                     format_args!("adding to section `{}` after it is loaded", shown(&name)),
                 ));
             }
-            let mut space = Arena::new(Region { start: RemoteAddr(0), size: u64::MAX }, "named sections");
-            let offsets =
-                members.iter().map(|member| space.take(member.size, member.align)).collect::<Result<Vec<_>>>()?;
-            let (size, align) = (space.top().0, members.iter().fold(1, |align, member| member.align.max(align)));
-            let start = match () {
-                () if has(SectionKind::Code) => self.memory.code.take(size, align)?,
-                () if has(SectionKind::Data) => self.memory.data(size, align)?,
-                () => self.memory.read_only.take(size, align)?,
-            };
+            let (offsets, size, align) = lay_out(members.iter().map(|member| (member.size, member.align)))?;
+            let kind = [SectionKind::Code, SectionKind::Data].into_iter().find(|&kind| has(kind));
+            let keeper = members[0].unit;
+            let start = self.take(keeper, kind.map_or(Space::ReadOnly, Space::of), size, align)?;
             for (Member { unit, part, .. }, offset) in members.into_iter().zip(offsets) {
-                let value = Value::Address(start.offset(offset.0));
+                let value = Value::Address(start.offset(offset));
+                // Whoever walks the section reaches every member's part of it.
+                self.program.depend(unit, keeper, false);
+                self.program.depend(keeper, unit, false);
                 match part {
-                    Part::Section(index) => self.placements[unit.0 as usize].sections[index as usize] = Some(value),
+                    Part::Section(index) => self.placed_mut(unit).sections[index as usize] = Some(value),
                     Part::Variable(index, variable) => {
                         self.set_variable(SymbolRef { unit, index }, variable, value);
                         listed.push(SymbolRef { unit, index });
                     }
                 }
             }
-            self.named_sections.entry(name).or_insert(Region { start, size });
+            if !self.named_sections.contains_key(&name) {
+                self.placed_mut(keeper).named_sections.push(name.clone());
+                self.named_sections.insert(name, (Region { start, size }, keeper));
+            }
         }
         Ok(listed)
     }
@@ -143,7 +160,7 @@ impl Linker {
     fn named_section_members(&self, units: &[UnitId]) -> FxHashMap<Vec<u8>, Vec<Member>> {
         let mut sections = FxHashMap::<_, Vec<_>>::default();
         let mut add = |name, member: Member| {
-            let name = self.program.names.text(name);
+            let name: &[u8] = &self.program.unit(member.unit).text[name];
             let is_identifier = name.iter().all(|&byte| byte == b'_' || byte.is_ascii_alphanumeric());
             if is_identifier && member.kind != SectionKind::ThreadLocal {
                 sections.entry(name.to_vec()).or_default().push(member);
@@ -171,20 +188,18 @@ impl Linker {
     }
 
     fn place_object(&mut self, unit: UnitId, host: &mut dyn Host) -> Result<()> {
+        let Some(placements) = &mut self.placements[unit.0 as usize] else { return Ok(()) };
         for (index, section) in self.program.unit(unit).kept_sections() {
-            let place = &mut self.placements[unit.0 as usize].sections[index as usize];
-            if place.is_some() {
-                continue;
+            let (holder, size, align) = (placements.holder, section.size, section.align);
+            let place = &mut placements.sections[index as usize];
+            if place.is_none() {
+                *place = Some(Value::Address(match section.kind {
+                    SectionKind::Data if section.is_zeroed() => {
+                        self.memory.take_zeroed(holder, (size, align), section.large, host)?
+                    }
+                    kind => self.memory.take(holder, Space::of(kind), size, align)?,
+                }));
             }
-            let (size, align) = (section.size, section.align);
-            *place = Some(Value::Address(match section.kind {
-                SectionKind::Code => self.memory.code.take(size, align)?,
-                SectionKind::Data if section.is_zeroed() => {
-                    zeroed(&mut self.memory.zero, size, align, section.large, host)?
-                }
-                SectionKind::Data => self.memory.data(size, align)?,
-                _ => self.memory.read_only.take(size, align)?,
-            }));
         }
         Ok(())
     }
@@ -200,14 +215,15 @@ impl Linker {
             else {
                 continue;
             };
-            let is_placed = self.placements[unit.0 as usize].symbols[index as usize].is_some();
+            let is_placed = self.placed(unit).symbols[index as usize].is_some();
             if is_placed || self.program.bound(symbol) != Ok(symbol) {
                 continue;
             }
             if is_zeroed && (writable || size >= FAR_SIZE) {
-                let address = zeroed(&mut self.memory.zero, size.max(1), align, is_module, host)?;
+                let address =
+                    self.memory.take_zeroed(self.placed(unit).holder, (size.max(1), align), is_module, host)?;
                 self.set_value(symbol, Value::Address(address));
-            } else if writable && size / LATE_PAGES < self.memory.page_size {
+            } else if writable && self.memory.is_small(size) {
                 self.place(symbol)?;
             }
         }
@@ -218,17 +234,17 @@ impl Linker {
     fn place_ifuncs(&mut self, units: &[UnitId]) -> Result<Vec<(SymbolRef, RemoteAddr)>> {
         let mut ifuncs = Vec::new();
         for &id in units {
-            let unit = self.program.unit(id);
+            let (unit, holder) = (self.program.unit(id), self.placed(id).holder);
             for (index, symbol) in (0..).zip(&unit.symbols) {
                 let is_ifunc =
                     matches!(symbol.body, Body::Indirect { .. } | Body::InSection { role: Role::Indirect, .. });
                 if is_ifunc && unit.defines(symbol) {
-                    ifuncs.push((SymbolRef { unit: id, index }, self.memory.zero.take(8, 8)?));
+                    ifuncs.push((SymbolRef { unit: id, index }, self.memory.take(holder, Space::Zero, 8, 8)?));
                 }
             }
         }
         for &(symbol, slot) in &ifuncs {
-            let address = self.jump_through(slot)?;
+            let address = self.jump_through(self.holder(symbol), slot)?;
             self.set_value(symbol, Value::Address(address));
         }
         Ok(ifuncs)
@@ -243,56 +259,58 @@ impl Linker {
         self.address_of(value, ifunc, None)
     }
 
-    /// Defines the names that a native linker provides, where the program does not. Returns where each [`Array`] is
-    /// to be written, if the program looks at it.
-    fn define_provided_symbols(&mut self, units: &[UnitId], structors: &[Entry]) -> Result<[Option<RemoteAddr>; 3]> {
+    /// Binds the names that no unit defines: to what a native linker provides, or else to the libraries. Returns where
+    /// each [`Array`] is to be written, if the program looks at it.
+    fn bind_the_rest(&mut self, units: &[UnitId], structors: &[Entry]) -> Result<[Option<RemoteAddr>; 3]> {
         let mut arrays = [None; 3];
         for &unit in units {
-            for index in 0..self.program.unit(unit).symbols.len() {
-                let symbol = &self.program.unit(unit).symbols[index];
-                let (Link::Name(id), Body::Undefined(_)) = (symbol.link, symbol.body) else { continue };
-                let name = self.program.names.text(symbol.name);
-                let mut array = |array: Array| -> Result<Region> {
-                    let size = 8 * structors.iter().filter(|entry| entry.array == array).count() as u64;
-                    let start = arrays[array as usize].map_or_else(|| self.memory.read_only.take(size, 8), Ok)?;
-                    arrays[array as usize] = Some(start);
-                    Ok(Region { start, size })
-                };
-                let section = |prefix: &[u8]| self.named_sections.get(name.strip_prefix(prefix)?);
-                let address = match name {
-                    b"__preinit_array_start" => array(Array::PreInit)?.start,
-                    b"__preinit_array_end" => array(Array::PreInit)?.end(),
-                    b"__init_array_start" => array(Array::Init)?.start,
-                    b"__init_array_end" => array(Array::Init)?.end(),
-                    b"__fini_array_start" => array(Array::Fini)?.start,
-                    b"__fini_array_end" => array(Array::Fini)?.end(),
-                    b"_GLOBAL_OFFSET_TABLE_" => self.global_offset_table(),
-                    b"__executable_start" => self.memory.code.region.start,
-                    b"etext" | b"_etext" | b"__etext" => self.memory.code.region.end(),
-                    b"edata" | b"_edata" => self.memory.data_top(),
-                    b"__bss_start" => self.memory.zero.region.start,
-                    b"end" | b"_end" => self.memory.zero.top(),
-                    _ => match (section(b"__start_"), section(b"__stop_")) {
-                        (Some(section), _) => section.start,
-                        (_, Some(section)) => section.end(),
-                        _ => continue,
+            for (symbol, name) in self.program.shared_symbols(unit) {
+                if !matches!(self.program.symbol(symbol).link, Link::Name(_)) {
+                    continue;
+                }
+                let address = match Array::bounded_by(self.program.name(symbol)) {
+                    Some((array, is_end)) => {
+                        let size = 8 * structors.iter().filter(|entry| entry.array == array).count() as u64;
+                        let take = || self.take(units[0], Space::ReadOnly, size, 8);
+                        let start = arrays[array as usize].map_or_else(take, Ok)?;
+                        arrays[array as usize] = Some(start);
+                        units.iter().for_each(|&other| self.program.depend(unit, other, false));
+                        Some(if is_end { start.offset(size) } else { start })
+                    }
+                    None => match self.provided(symbol) {
+                        None if self.separates_exit_handlers => self.own_exit_symbol(symbol)?,
+                        provided => provided,
                     },
                 };
-                self.program.names[id].import = Some(Import::Address(address));
+                match address {
+                    Some(address) => {
+                        self.program.symbol_mut(symbol).link = Link::Own;
+                        self.set_value(symbol, Value::Address(address));
+                    }
+                    None => self.program.bind_outside(symbol, name),
+                }
             }
         }
         Ok(arrays)
     }
-}
 
-fn zeroed(arena: &mut Arena, size: u64, align: u64, may_be_far: bool, host: &mut dyn Host) -> Result<RemoteAddr> {
-    if !(may_be_far && size.max(align) >= FAR_SIZE)
-        && let Ok(address) = arena.take(size, align)
-    {
-        return Ok(address);
-    }
-    match host.ask(vec![Request::Reserve { size: size.max(1), align }])?[..] {
-        [Reply::Reserved(address)] => Ok(address),
-        _ => Err(Error::BadReply),
+    /// The bound of an arena or of a named section, if that is what a symbol names.
+    fn provided(&mut self, symbol: SymbolRef) -> Option<RemoteAddr> {
+        let arena = |space| self.memory.arena(space);
+        Some(match self.program.name(symbol) {
+            b"_GLOBAL_OFFSET_TABLE_" => self.global_offset_table(),
+            b"__executable_start" => arena(Space::Code).region.start,
+            b"etext" | b"_etext" | b"__etext" => arena(Space::Code).region.end(),
+            b"edata" | b"_edata" => arena(Space::Data).top(),
+            b"__bss_start" => arena(Space::Zero).region.start,
+            b"end" | b"_end" => arena(Space::Zero).top(),
+            name => {
+                let start = name.strip_prefix(b"__start_");
+                let &(section, keeper) = self.named_sections.get(start.or(name.strip_prefix(b"__stop_"))?)?;
+                let address = if start.is_some() { section.start } else { section.end() };
+                self.program.depend(symbol.unit, keeper, false);
+                address
+            }
+        })
     }
 }

@@ -1,60 +1,122 @@
-//! Hands out the executor's arenas.
+//! Hands out the executor's arenas, and knows who holds each part. Free memory always reads as zeros.
 
+use farjit_protocol::unwind::Listing;
 use farjit_protocol::x86_64::BlockSource;
-use farjit_protocol::{Handshake, Region, RemoteAddr};
+use farjit_protocol::{Handshake, Region, RemoteAddr, Reply, Request, Writes};
+use slab::Slab;
+use smallvec::SmallVec;
 
-use crate::{Error, Result};
+use super::Host;
+use super::arena::{Arena, Taken, between, carve};
+use super::functions::FunctionId;
+use super::x86_64::Indirections;
+use crate::{Error, Result, SectionKind};
 
-#[derive(Clone)]
-pub(super) struct Arena {
-    pub region: Region,
-    used: u64,
-    holds: &'static str,
+/// Zeroed data of this size leaves the arenas, if code allows, so that they keep room for what must be near.
+pub(super) const FAR_SIZE: u64 = 16 << 20;
+/// Writable data of this many pages is worth pages of its own.
+const OWN_PAGES: u64 = 2;
+/// A bound on the thread-locals that the executor claims to have room for.
+const RESERVE_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Space {
+    Code,
+    ReadOnly,
+    Data,
+    Zero,
+    Counters,
+    /// The executor's static thread-locals, by their offsets.
+    Reserve,
 }
 
-impl Arena {
-    pub fn new(region: Region, holds: &'static str) -> Self {
-        Self { region, used: 0, holds }
+impl Space {
+    pub fn of(kind: SectionKind) -> Self {
+        match kind {
+            SectionKind::Code => Self::Code,
+            SectionKind::ReadOnly | SectionKind::Unwind => Self::ReadOnly,
+            SectionKind::Data => Self::Data,
+            SectionKind::Counters => Self::Counters,
+            SectionKind::ThreadLocal => Self::Reserve,
+        }
     }
+}
 
-    /// The first address that is still free.
-    pub fn top(&self) -> RemoteAddr {
-        self.region.start.offset(self.used)
-    }
+const SPACES: usize = Space::Reserve as usize + 1;
 
-    pub fn take(&mut self, size: u64, align: u64) -> Result<RemoteAddr> {
-        let start = self.top().0.checked_next_multiple_of(align).map(RemoteAddr);
-        let offset = start.and_then(|start| self.region.offset_of(start, size)).ok_or(Error::Full(self.holds))?;
-        self.used = offset + size;
-        Ok(self.region.start.offset(offset))
+/// Something whose memory is freed all at once: a unit, or the body of a replaceable function.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Holder(u32);
+
+#[derive(Default)]
+pub(super) struct Holdings {
+    extents: [SmallVec<[Region; 1]>; SPACES],
+    /// Whole pages outside the arenas.
+    pub mappings: Vec<Region>,
+    pub frames: Vec<Listing>,
+    pub functions: Vec<FunctionId>,
+    /// Its calls that follow the functions of other holders.
+    pub calls: Vec<(FunctionId, RemoteAddr)>,
+    pub indirections: Indirections,
+}
+
+/// What only the executor can do to freed memory.
+#[derive(Default)]
+pub(super) struct Chores {
+    pub requests: Vec<Request>,
+    zeros: Vec<Region>,
+}
+
+impl Chores {
+    pub fn run(self, host: &mut dyn Host) -> Result<()> {
+        for Region { start, size } in self.zeros {
+            host.write(start, &vec![0; size as usize])?;
+        }
+        if !self.requests.is_empty() {
+            host.ask(self.requests)?;
+        }
+        Ok(())
     }
 }
 
 pub(super) struct Memory {
-    pub code: Arena,
-    pub read_only: Arena,
-    pub zero: Arena,
-    pub counters: Arena,
-    pub page_size: u64,
-    data: Arena,
-    /// Whether no code can have written to the last page of data yet.
-    top_page_is_clean: bool,
+    arenas: [Arena; SPACES],
+    holdings: Slab<Holdings>,
+    page_size: u64,
+    /// The rest of the data pages last taken, which no code can have written to yet, and who is to have it if nothing
+    /// else fits there.
+    clean: Option<(Region, Holder)>,
     loading: bool,
+    /// Whether a load's small data goes in the zero arena, for the executor to write.
+    pub shares_pages: bool,
 }
 
 impl Memory {
     pub fn new(executor: &Handshake) -> Self {
         let arenas = &executor.arenas;
         Self {
-            code: Arena::new(arenas.code, "code"),
-            read_only: Arena::new(arenas.read_only, "read-only data"),
-            zero: Arena::new(arenas.zero, "zeroed data"),
-            counters: Arena::new(arenas.counters, "counters"),
+            arenas: [
+                Arena::new(arenas.code, "code"),
+                Arena::new(arenas.read_only, "read-only data"),
+                Arena::new(arenas.data, "writable data"),
+                Arena::new(arenas.zero, "zeroed data"),
+                Arena::new(arenas.counters, "counters"),
+                Arena::new(between(0, executor.tls.size.min(RESERVE_BYTES)), "thread-locals"),
+            ],
+            holdings: Slab::new(),
             page_size: executor.target.page_size,
-            data: Arena::new(arenas.data, "writable data"),
-            top_page_is_clean: false,
+            clean: None,
             loading: false,
+            shares_pages: false,
         }
+    }
+
+    pub fn arena(&self, space: Space) -> &Arena {
+        &self.arenas[space as usize]
+    }
+
+    pub fn new_holder(&mut self) -> Holder {
+        Holder(self.holdings.insert(Holdings::default()) as u32)
     }
 
     pub fn begin_load(&mut self) {
@@ -62,27 +124,152 @@ impl Memory {
     }
 
     pub fn end_load(&mut self) {
-        (self.loading, self.top_page_is_clean) = (false, false);
+        self.loading = false;
+        self.close_clean_pages();
     }
 
-    /// Writes are lost on a private page that the program has dirtied, so only data loaded together shares pages.
-    pub fn data(&mut self, size: u64, align: u64) -> Result<RemoteAddr> {
-        let start = self.data.take(size, if self.top_page_is_clean { align } else { align.max(self.page_size) })?;
-        self.top_page_is_clean = self.loading;
+    pub fn is_small(&self, size: u64) -> bool {
+        size / OWN_PAGES < self.page_size
+    }
+
+    pub fn take(&mut self, holder: Holder, space: Space, size: u64, align: u64) -> Result<RemoteAddr> {
+        Ok(self.take_extent(holder, space, size, align)?.address)
+    }
+
+    pub fn take_extent(&mut self, holder: Holder, mut space: Space, size: u64, align: u64) -> Result<Taken> {
+        if space == Space::Data && self.loading && self.shares_pages && self.is_small(size) {
+            space = Space::Zero;
+        }
+        let taken = match space {
+            Space::Data => self.take_data(holder, size, align)?,
+            _ => self.arenas[space as usize].take(size, align)?,
+        };
+        self.hold(holder, space, taken.extent);
+        if !self.loading {
+            self.close_clean_pages();
+        }
+        Ok(taken)
+    }
+
+    /// Zeroed data that the arena has no room for, or that is huge and `may_be_far`, gets a mapping of its own.
+    pub fn take_zeroed(
+        &mut self,
+        holder: Holder,
+        (size, align): (u64, u64),
+        may_be_far: bool,
+        host: &mut dyn Host,
+    ) -> Result<RemoteAddr> {
+        if !(may_be_far && size.max(align) >= FAR_SIZE)
+            && let Ok(address) = self.take(holder, Space::Zero, size, align)
+        {
+            return Ok(address);
+        }
+        let [Reply::Reserved(start)] = host.ask(vec![Request::Reserve { size: size.max(1), align }])?[..] else {
+            return Err(Error::BadReply);
+        };
+        let size = size.max(1).checked_next_multiple_of(self.page_size).ok_or(Error::BadReply)?;
+        self[holder].mappings.push(Region { start, size });
         Ok(start)
     }
 
-    pub fn data_top(&self) -> RemoteAddr {
-        self.data.top()
+    /// Writes are lost on a private page that the program has dirtied, so only data loaded together shares pages.
+    fn take_data(&mut self, holder: Holder, size: u64, align: u64) -> Result<Taken> {
+        let fit = |clean: Region| carve(clean.start.0, clean.end().0, size, align).map(|taken| (taken, clean.end()));
+        let (taken, end) = match self.clean.and_then(|(clean, _)| fit(clean)) {
+            Some(found) => found,
+            None => fit(self.take_clean_pages(size, align)?).ok_or(Error::Full("writable data"))?,
+        };
+        self.clean = Some((between(taken.extent.end().0, end.0), holder));
+        Ok(taken)
+    }
+
+    /// Gives the new pages, with the rest of the last ones if they join up.
+    fn take_clean_pages(&mut self, size: u64, align: u64) -> Result<Region> {
+        let size = size.checked_next_multiple_of(self.page_size).ok_or(Error::Full("writable data"))?;
+        let arena = &mut self.arenas[Space::Data as usize];
+        let Taken { address, extent } = arena.take(size, align.max(self.page_size))?;
+        if extent.start != address {
+            arena.give(between(extent.start.0, address.0));
+        }
+        let joined = self.clean.take_if(|(clean, _)| clean.end() == address);
+        self.close_clean_pages();
+        Ok(between(joined.map_or(address, |(clean, _)| clean.start).0, extent.end().0))
+    }
+
+    fn close_clean_pages(&mut self) {
+        if let Some((rest, holder)) = self.clean.take() {
+            self.hold(holder, Space::Data, rest);
+        }
+    }
+
+    fn hold(&mut self, holder: Holder, space: Space, extent: Region) {
+        let extents = &mut self[holder].extents[space as usize];
+        match extents.last_mut() {
+            Some(last) if last.end() == extent.start => last.size += extent.size,
+            _ if extent.size == 0 => {}
+            _ => extents.push(extent),
+        }
+    }
+
+    /// Frees a holder's memory, and gives what else it held.
+    pub fn release(&mut self, holder: Holder, chores: &mut Chores, writes: &mut Writes) -> Holdings {
+        let holdings = self.holdings.remove(holder.0 as usize);
+        for space in [Space::Code, Space::ReadOnly, Space::Data, Space::Zero, Space::Counters, Space::Reserve] {
+            for &extent in &holdings.extents[space as usize] {
+                let free = self.arenas[space as usize].give(extent);
+                self.clear(space, extent, free, chores, writes);
+            }
+        }
+        chores.requests.extend(holdings.mappings.iter().copied().map(Request::Unmap));
+        holdings
+    }
+
+    /// Makes `extent`, which is now part of `free`, read as zeros.
+    fn clear(&self, space: Space, extent: Region, free: Region, chores: &mut Chores, writes: &mut Writes) {
+        let (down, up) =
+            (|at: RemoteAddr| at.0 - at.0 % self.page_size, |at: RemoteAddr| at.0.next_multiple_of(self.page_size));
+        match space {
+            Space::Code | Space::ReadOnly | Space::Counters => writes.put_zeros(extent),
+            Space::Data => {
+                writes.put_zeros(extent);
+                let pages = between(down(extent.start).max(up(free.start)), up(extent.end()).min(down(free.end())));
+                chores.requests.extend((pages.size > 0).then_some(Request::Discard(pages)));
+            }
+            Space::Zero if self.is_small(extent.size) => chores.zeros.push(extent),
+            Space::Zero => {
+                let (start, end) = (up(extent.start), down(extent.end()));
+                chores.requests.push(Request::Discard(between(start, end)));
+                let edges = [between(extent.start.0, start), between(end, extent.end().0)];
+                chores.zeros.extend(edges.into_iter().filter(|edge| edge.size > 0));
+            }
+            Space::Reserve => chores
+                .requests
+                .push(Request::InitThreadLocals { offset: extent.start.0, bytes: vec![0; extent.size as usize] }),
+        }
     }
 }
 
+impl std::ops::Index<Holder> for Memory {
+    type Output = Holdings;
+
+    fn index(&self, holder: Holder) -> &Holdings {
+        &self.holdings[holder.0 as usize]
+    }
+}
+
+impl std::ops::IndexMut<Holder> for Memory {
+    fn index_mut(&mut self, holder: Holder) -> &mut Holdings {
+        &mut self.holdings[holder.0 as usize]
+    }
+}
+
+/// Blocks of stubs and trampolines stay for good, and their pools reuse what is in them.
 impl BlockSource for Memory {
     fn code(&mut self, size: u64, align: u64) -> Option<RemoteAddr> {
-        self.code.take(size, align).ok()
+        Some(self.arenas[Space::Code as usize].take(size, align).ok()?.address)
     }
 
     fn read_only(&mut self, size: u64, align: u64) -> Option<RemoteAddr> {
-        self.read_only.take(size, align).ok()
+        Some(self.arenas[Space::ReadOnly as usize].take(size, align).ok()?.address)
     }
 }

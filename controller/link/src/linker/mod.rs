@@ -3,13 +3,18 @@
 //! Every call that takes a batch may add stubs and slots to it before it fails, and later calls rely on them.
 //! So apply every batch, in the order in which they were filled.
 
+mod arena;
 mod artifacts;
+mod callbacks;
 mod functions;
 mod load;
 mod memory;
+mod mend;
 mod objects;
+mod replace;
 mod structors;
 mod thread_locals;
+mod unload;
 mod unwind;
 mod values;
 mod x86_64;
@@ -20,29 +25,40 @@ use object::elf::{STT_FUNC, STT_OBJECT};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+pub use self::callbacks::Callback;
 use self::functions::Functions;
 use self::memory::Memory;
+pub use self::replace::OldBody;
+use self::replace::Switch;
 use self::thread_locals::ThreadLocalSpace;
 use self::values::{Placements, Value};
-use self::x86_64::Indirections;
+use crate::program::names::NameId;
 use crate::program::unit::{Body, Role};
-use crate::{Artifact, Error, HostError, Program, Result, SymbolRef, elf};
+use crate::{Artifact, Error, HostError, Program, Result, SectionKind, SymbolRef, UnitId, elf};
 
 /// What the linker cannot do for itself.
 pub trait Host {
     /// The contents of a module's variable. The declaration, not the artifact, says where it goes.
     fn variable(&mut self, symbol: SymbolRef) -> Result<Artifact, HostError>;
 
-    /// Has the executor carry out set-up requests. Only [`Linker::load`] asks, for thread-locals and huge data.
+    /// Has the executor carry out set-up requests. Only loading and reclaiming ask, for thread-locals and writable data.
     fn ask(&mut self, requests: Vec<Request>) -> Result<Vec<Reply>, HostError>;
+
+    /// Has the executor write to its private memory. See [`Linker::share_pages`].
+    fn write(&mut self, at: RemoteAddr, bytes: &[u8]) -> Result<(), HostError>;
 }
 
 /// What must run for the units that were just loaded, each list first to last.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Loaded {
+    /// In the order in which they were added.
+    pub units: Vec<UnitId>,
+    /// Units from earlier loads that lacked something, and now have it. What failed to link for them may now succeed.
+    pub mended: Vec<UnitId>,
     pub ifuncs: Vec<Ifunc>,
     pub constructors: Vec<RemoteAddr>,
-    pub destructors: Vec<RemoteAddr>,
+    /// Each with the module or object that it belongs to.
+    pub destructors: Vec<(UnitId, RemoteAddr)>,
 }
 
 /// How some code for a function is to take over.
@@ -69,48 +85,51 @@ impl Linked {
     }
 }
 
-/// What a call to a trampoline asks for.
-#[derive(Clone, Debug)]
-pub enum Callback {
-    Compile(SymbolRef),
-    /// The program has reached something that could not be linked.
-    Fail(Error),
+/// Where one of an object's sections went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PlacedSection<'a> {
+    /// As in the ELF file.
+    pub index: u32,
+    pub name: &'a [u8],
+    pub kind: SectionKind,
+    pub region: Region,
 }
 
 pub struct Linker {
     program: Program,
     memory: Memory,
     /// By unit, for those that are loaded.
-    placements: Vec<Placements>,
+    placements: Vec<Option<Placements>>,
     functions: Functions,
-    indirections: Indirections,
+    switches: FxHashMap<NameId, Switch>,
+    /// How often a switch has changed.
+    turns: u64,
     thread_locals: ThreadLocalSpace,
     unwind_table: UnwindTable,
-    /// The sections that `__start_` and `__stop_` symbols can name.
-    named_sections: FxHashMap<Vec<u8>, Region>,
+    /// The sections that `__start_` and `__stop_` symbols can name, and the units that hold them.
+    named_sections: FxHashMap<Vec<u8>, (Region, UnitId)>,
+    separates_exit_handlers: bool,
     /// Variables that have an address but no contents yet.
     unwritten: Vec<(SymbolRef, Value)>,
-    /// Why each [`Value::Broken`] is.
-    faults: Vec<Error>,
-    dangling: Vec<Error>,
     /// Stubs and slots wait here while a section is being relocated in the caller's batch.
     aside: Writes,
 }
 
 impl Linker {
     pub fn new(mut program: Program, executor: &Handshake) -> Self {
+        let mut memory = Memory::new(executor);
         Self {
             thread_locals: ThreadLocalSpace::new(&executor.tls, &mut program),
             program,
-            memory: Memory::new(executor),
-            placements: vec![Placements::default()],
+            placements: vec![Some(Placements::new(memory.new_holder(), 0, 0))],
+            memory,
             functions: Functions::new(&executor.lazy_calls),
-            indirections: Indirections::default(),
-            unwind_table: UnwindTable::new(&executor.arenas),
+            switches: FxHashMap::default(),
+            turns: 0,
+            unwind_table: UnwindTable::new(executor.arenas.unwind_table),
             named_sections: FxHashMap::default(),
+            separates_exit_handlers: false,
             unwritten: Vec::new(),
-            faults: Vec::new(),
-            dangling: Vec::new(),
             aside: Writes::default(),
         }
     }
@@ -119,18 +138,42 @@ impl Linker {
         &self.program
     }
 
-    /// Units may be added at any time, and can be used after the next [`Self::load`].
+    /// Units may be added at any time, and can be used once they are loaded.
     pub fn program_mut(&mut self) -> &mut Program {
         &mut self.program
     }
 
-    /// Lays out the units added since the last call, and writes what cannot wait: objects, and writable variables.
-    /// Their imports must have been bound.
+    /// Whether later loads put their small data beside that of earlier ones, through [`Host::write`]. That saves each
+    /// a page, but processes that were forked earlier do not see the data.
+    pub fn share_pages(&mut self, shares: bool) {
+        self.memory.shares_pages = shares;
+    }
+
+    /// Loads every unit that is not loaded yet.
     pub fn load(&mut self, host: &mut dyn Host, writes: &mut Writes) -> Result<Loaded> {
-        self.memory.begin_load();
-        let loaded = self.load_new_units(host, writes);
-        self.memory.end_load();
+        self.load_units(&self.program.unloaded(), host, writes)
+    }
+
+    /// Lays out `roots`, the units that loaded code awaits, and all that they refer to. It writes what cannot wait:
+    /// objects, and writable variables. Imports must have been bound. After a failure all those units stay broken.
+    pub fn load_units(&mut self, roots: &[UnitId], host: &mut dyn Host, writes: &mut Writes) -> Result<Loaded> {
+        let loaded = self.program.begin_load(roots).and_then(|units| {
+            let loaded = self.load_bound(&units, host, writes)?;
+            let mended = self.mend(writes)?;
+            self.switch_all(&units, |old| old.is_none(), writes)?;
+            Ok(Loaded { units, mended, ..loaded })
+        });
         self.flush(loaded, writes)
+    }
+
+    /// Loads asm that a function has turned out to need, unless its module is yet to be loaded. No constructor can
+    /// run now, so this loads nothing else, and leaves the asm awaiting any unloaded unit that it refers to.
+    pub fn load_assembly(&mut self, unit: UnitId, host: &mut dyn Host, writes: &mut Writes) -> Result<()> {
+        if !self.program.begin_late_load(unit) {
+            return Ok(());
+        }
+        let loaded = self.load_bound(&[unit], host, writes).and_then(|_| self.mend(writes));
+        self.flush(loaded, writes).map(drop)
     }
 
     /// A symbol's one address, with all that it refers to in place. That of a module's function is its stub.
@@ -191,28 +234,21 @@ impl Linker {
         Some(self.functions.trampoline(self.known_function(function)?))
     }
 
-    /// `None` if there is no such trampoline, or it only forwards to a library.
-    pub fn callback(&self, trampoline: TrampolineId) -> Option<Callback> {
-        self.functions.callback(trampoline)
-    }
-
-    /// Sends whoever calls a trampoline to the executor's error handler.
-    pub fn fail(&self, trampoline: TrampolineId, writes: &mut Writes) {
-        self.functions.fail(trampoline, writes);
-    }
-
-    /// Does the same for every trampoline that has no code, for when nobody will be left to answer.
-    pub fn fail_unanswered(&self, writes: &mut Writes) {
-        for (trampoline, function) in self.functions.trampolines() {
-            if function.and_then(|function| self.code(function)).is_none() {
-                self.fail(trampoline, writes);
-            }
-        }
-    }
-
     /// The pointers in objects' data that lead to missing symbols, and that fault when they are followed.
-    pub fn dangling(&self) -> &[Error] {
-        &self.dangling
+    pub fn dangling(&self) -> impl Iterator<Item = &Error> {
+        self.placements.iter().flatten().flat_map(|unit| &unit.dangling)
+    }
+
+    /// The sections of a loaded object, apart from its thread-locals.
+    pub fn sections(&self, id: UnitId) -> impl Iterator<Item = PlacedSection<'_>> {
+        let unit = self.program.is_loaded(id).then(|| self.program.unit(id));
+        unit.into_iter().flat_map(move |unit| {
+            unit.kept_sections().filter_map(move |(index, section)| {
+                let Value::Address(start) = self.section_value(id, index, 0) else { return None };
+                let region = Region { start, size: section.size };
+                Some(PlacedSection { index, name: &unit.text[section.name], kind: section.kind, region })
+            })
+        })
     }
 
     /// The program's exports, with their addresses.

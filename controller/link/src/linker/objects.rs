@@ -10,6 +10,7 @@ use std::ops::Range;
 use farjit_protocol::{RemoteAddr, Writes};
 use rustc_hash::FxHashMap;
 
+use super::memory::Holder;
 use super::unwind::Frames;
 use super::values::Value;
 use super::x86_64::{Contents, Formula, Problem, R_ABSOLUTE_64, replace_with_jump};
@@ -24,6 +25,7 @@ const FAULTING: RemoteAddr = RemoteAddr(0xdead_0000_0000_0000);
 /// What is kept while one object is relocated.
 struct Pass<'a> {
     unit: UnitId,
+    holder: Holder,
     object: &'a Object,
     /// By symbol.
     values: Vec<Value>,
@@ -68,32 +70,29 @@ impl Linker {
             for (index, section) in pass.object.sections().filter(|(_, section)| !section.is_zeroed()) {
                 if let Value::ThreadLocal { block, offset } = self.section_value(pass.unit, index, 0) {
                     let mut bytes = pass.object.contents(section).to_vec();
-                    self.relocate_input(
-                        pass,
-                        index,
-                        section,
-                        &mut Contents::new(&mut bytes, RemoteAddr(0), section.kind),
-                    )?;
+                    let mut contents = Contents::new(&mut bytes, RemoteAddr(0), section.kind, pass.holder);
+                    self.relocate_input(pass, index, section, &mut contents)?;
                     self.thread_locals.initialize(block, offset, &bytes);
                 }
             }
         }
         self.install_thread_locals(host)?;
 
-        let mut frames = Frames::new();
         for pass in &mut passes {
+            let mut frames = Frames::new();
             for (index, section) in pass.object.sections() {
                 if let Value::Address(address) = self.section_value(pass.unit, index, 0) {
                     let bytes = writes.put(address, pass.object.contents(section));
-                    let mut contents = Contents::new(bytes, address, section.kind);
+                    let mut contents = Contents::new(bytes, address, section.kind, pass.holder);
                     self.relocate_input(pass, index, section, &mut contents)?;
                     if section.kind == SectionKind::Unwind {
                         self.find_frames(pass.unit, &contents, &mut frames)?;
                     }
                 }
             }
+            self.register_frames(pass.unit, pass.holder, pass.object.file().len(), &mut frames, writes)?;
         }
-        passes.first().map_or(Ok(()), |pass| self.register_frames(pass.unit, &mut frames, writes))
+        Ok(())
     }
 
     fn begin<'a>(&mut self, unit: UnitId, object: &'a Object) -> Result<Pass<'a>> {
@@ -101,9 +100,10 @@ impl Linker {
         for index in 0..self.program.unit(unit).symbols.len() as u32 {
             values.push(self.value(SymbolRef { unit, index })?);
         }
-        let is_incomplete = values.iter().any(|value| matches!(value, Value::Missing(_) | Value::Broken(_)));
+        let is_incomplete = values.iter().any(|value| matches!(value, Value::Missing(_) | Value::Broken(..)));
         Ok(Pass {
             unit,
+            holder: self.placed(unit).holder,
             object,
             values,
             is_incomplete,
@@ -136,7 +136,7 @@ impl Linker {
             match value {
                 // As in a native link, tables may describe code that was discarded.
                 Value::Absent if section.kind != SectionKind::Code => continue,
-                Value::Missing(_) | Value::Broken(_) | Value::Absent => {
+                Value::Missing(_) | Value::Broken(..) | Value::Absent => {
                     match self.stand_in(pass, index, contents, &relocation, formula, &mut stopped)? {
                         Some(address) => value = Value::Address(address),
                         None => continue,
@@ -189,7 +189,7 @@ impl Linker {
                 Some(start as usize..start.saturating_add(size) as usize)
             }
             _ if relocation.kind == R_ABSOLUTE_64 && !contents.is_code => {
-                self.dangling.push(error);
+                self.placed_mut(pass.unit).dangling.push(error);
                 return Ok(Some(FAULTING));
             }
             _ => return Err(error),
@@ -197,7 +197,7 @@ impl Linker {
         let key = (relocation.symbol, user.map(|user| user.symbol));
         let trap = match pass.traps.get(&key) {
             Some(&trap) => trap,
-            None => self.trap(value, error)?,
+            None => self.trap(pass.unit, symbol, value, error)?,
         };
         pass.traps.insert(key, trap);
         let Some(function) = stop else { return Ok(Some(trap)) };
@@ -233,7 +233,7 @@ impl Linker {
     fn user_name(&self, pass: &Pass<'_>, section: u32, user: Option<User>) -> &[u8] {
         match (user, &pass.object.sections[section as usize]) {
             (Some(user), _) => self.program.name(SymbolRef { unit: pass.unit, index: user.symbol }),
-            (None, Some(section)) => self.program.names.text(section.name),
+            (None, Some(section)) => &self.program.unit(pass.unit).text[section.name],
             (None, None) => b"",
         }
     }

@@ -5,7 +5,7 @@ use farjit_protocol::{RemoteAddr, Writes};
 use super::x86_64::R_ABSOLUTE_64;
 use super::{Host, Linker};
 use crate::elf::Relocation;
-use crate::program::names::Span;
+use crate::program::text::Span;
 use crate::{Error, RelocationKind, Result, Structor, SymbolRef, Target, UnitId};
 
 /// The arrays of a native program.
@@ -14,6 +14,21 @@ pub(super) enum Array {
     PreInit,
     Init,
     Fini,
+}
+
+impl Array {
+    /// The array whose start or end a symbol marks, and whether it is the end.
+    pub fn bounded_by(symbol: &[u8]) -> Option<(Self, bool)> {
+        Some(match symbol {
+            b"__preinit_array_start" => (Self::PreInit, false),
+            b"__preinit_array_end" => (Self::PreInit, true),
+            b"__init_array_start" => (Self::Init, false),
+            b"__init_array_end" => (Self::Init, true),
+            b"__fini_array_start" => (Self::Fini, false),
+            b"__fini_array_end" => (Self::Fini, true),
+            _ => return None,
+        })
+    }
 }
 
 pub(super) struct Entry {
@@ -66,9 +81,9 @@ impl Linker {
     /// The entries of all three arrays, in the order in which a native program holds them.
     pub(super) fn structors(&self, units: &[UnitId], host: &mut dyn Host) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        let order = |name: Span| Order::of(self.program.names.text(name));
         for &id in units {
             let unit = self.program.unit(id);
+            let order = |name: Span| Order::of(&unit.text[name]);
             let is_kept = |index: u32| !unit.discards(unit.symbols[index as usize].group);
             for &(index, section) in &unit.sections {
                 if let Some(order) = order(section).filter(|_| is_kept(index)) {
@@ -116,18 +131,19 @@ impl Linker {
         Ok(pointers.collect())
     }
 
-    /// The addresses in one of the arrays.
+    /// The addresses in one of the arrays, each with the module or object that it belongs to.
     pub(super) fn array(
         &mut self,
         entries: &[Entry],
         array: Array,
         host: &mut dyn Host,
         writes: &mut Writes,
-    ) -> Result<Vec<RemoteAddr>> {
+    ) -> Result<Vec<(UnitId, RemoteAddr)>> {
         let address = |entry: &Entry| {
             let value = self.ready_value(entry.function, host, writes)?;
             let value = self.displaced(value, entry.addend as u64);
-            self.address_of(value, entry.function, Some(b"the list of constructors and destructors"))
+            let address = self.address_of(value, entry.function, Some(b"the list of constructors and destructors"))?;
+            Ok((self.program.head(entry.function.unit), address))
         };
         entries.iter().filter(|entry| entry.array == array).map(address).collect()
     }

@@ -1,11 +1,14 @@
 //! Places the program's thread-locals: in the executor's static reserve while they fit, and after that in a generated
 //! shared library, for which libc makes each thread a copy.
 
-use farjit_protocol::{Region, RemoteAddr, Reply, Request, ThreadLocal, TlsReserve};
+use std::collections::BTreeMap;
+
+use farjit_protocol::{Region, Reply, Request, ThreadLocal, TlsReserve};
 use object::elf::STT_TLS;
 
+use super::arena::{Taken, lay_out};
 use super::load::Part;
-use super::memory::Arena;
+use super::memory::Space;
 use super::values::Value;
 use super::{Host, Linker};
 use crate::elf::InputSection;
@@ -27,42 +30,32 @@ struct Piece {
 }
 
 pub(super) struct ThreadLocalSpace {
-    /// Its addresses are offsets from the start of the reserve.
-    reserve: Arena,
     reserve_align: u64,
     reserve_block: u32,
-    /// The first values of the part of the reserve that is being loaded, and where that starts.
-    image: (u64, Vec<u8>),
+    /// The first values of the parts of the reserve that are being loaded, by where they start.
+    images: BTreeMap<u64, Vec<u8>>,
     /// The library for the load under way, and its block.
     library: Option<(u32, elf::ThreadLocals)>,
 }
 
 impl ThreadLocalSpace {
     pub fn new(reserve: &TlsReserve, program: &mut Program) -> Self {
-        let &TlsReserve { thread_pointer_offset, size, align, module, module_offset } = reserve;
+        let &TlsReserve { thread_pointer_offset, align, module, module_offset, .. } = reserve;
         let block = ThreadLocal { module, module_offset, thread_pointer_offset: Some(thread_pointer_offset) };
-        Self {
-            reserve: Arena::new(Region { start: RemoteAddr(0), size: size.min(LIBRARY_BYTES) }, "thread-locals"),
-            reserve_align: align,
-            reserve_block: add_block(program, block),
-            image: (0, Vec::new()),
-            library: None,
-        }
+        Self { reserve_align: align, reserve_block: add_block(program, block), images: BTreeMap::new(), library: None }
     }
 
     pub fn reserve_block(&self) -> u32 {
         self.reserve_block
     }
 
-    /// The offsets of pieces in the reserve, if all of them fit.
-    fn take_reserved(&mut self, pieces: &[Piece]) -> Option<Vec<u64>> {
-        let mut reserve = self.reserve.clone();
-        let take = |piece: &Piece| {
-            reserve.take(piece.size, piece.align).ok().filter(|_| piece.align <= self.reserve_align).map(|at| at.0)
-        };
-        let offsets = pieces.iter().map(take).collect::<Option<_>>()?;
-        self.reserve = reserve;
-        Some(offsets)
+    fn add_image(&mut self, Region { start, size }: Region) {
+        let before = self.images.range_mut(..=start.0).next_back();
+        match before.filter(|(before, image)| *before + image.len() as u64 == start.0) {
+            Some((_, image)) => image.resize(image.len() + size as usize, 0),
+            None if size == 0 => {}
+            None => _ = self.images.insert(start.0, vec![0; size as usize]),
+        }
     }
 
     fn take_in_library(&mut self, piece: &Piece, program: &mut Program) -> Result<(u32, u64)> {
@@ -77,9 +70,10 @@ impl ThreadLocalSpace {
     }
 
     pub fn initialize(&mut self, block: u32, offset: u64, bytes: &[u8]) {
-        let (start, image) = match &mut self.library {
-            Some((library_block, library)) if *library_block == block => (offset as usize, &mut library.image),
-            _ => ((offset - self.image.0) as usize, &mut self.image.1),
+        let (start, image) = match (&mut self.library, self.images.range_mut(..=offset).next_back()) {
+            (Some((library_block, library)), _) if *library_block == block => (offset as usize, &mut library.image),
+            (_, Some((start, image))) if !bytes.is_empty() => ((offset - start) as usize, image),
+            _ => return,
         };
         image.resize(image.len().max(start + bytes.len()), 0);
         image[start..][..bytes.len()].copy_from_slice(bytes);
@@ -87,16 +81,20 @@ impl ThreadLocalSpace {
 }
 
 fn add_block(program: &mut Program, block: ThreadLocal) -> u32 {
-    program.thread_local_blocks.push(block);
-    program.thread_local_blocks.len() as u32 - 1
+    program.thread_local_blocks.insert(block) as u32
+}
+
+/// The one symbol in the library that holds a block.
+fn library_symbol(block: u32) -> String {
+    format!("farjit.thread_locals.{block}")
 }
 
 impl Linker {
     pub(super) fn place_thread_locals(&mut self, units: &[UnitId]) -> Result<()> {
-        self.thread_locals.image = (self.thread_locals.reserve.top().0, Vec::new());
+        (self.thread_locals.images, self.thread_locals.library) = (BTreeMap::new(), None);
         let mut overflow = Vec::new();
         for group in self.thread_local_groups(units) {
-            let Some(offsets) = self.thread_locals.take_reserved(&group) else {
+            let Some(offsets) = self.take_reserved(&group) else {
                 overflow.extend(group);
                 continue;
             };
@@ -106,12 +104,23 @@ impl Linker {
         }
         // Zeros at the end of the block take no room in its image.
         overflow.sort_by_key(|piece| piece.zeroed);
-        for piece in overflow {
-            let (block, offset) = self.thread_locals.take_in_library(&piece, &mut self.program)?;
-            self.set_piece(&piece, block, offset);
+        for piece in &overflow {
+            let (block, offset) = self.thread_locals.take_in_library(piece, &mut self.program)?;
+            self.program.depend(piece.unit, overflow[0].unit, false);
+            self.set_piece(piece, block, offset);
         }
         units.iter().for_each(|&unit| self.place_thread_local_base(unit));
         Ok(())
+    }
+
+    /// The offsets of one unit's pieces in the reserve, if all of them fit.
+    fn take_reserved(&mut self, pieces: &[Piece]) -> Option<Vec<u64>> {
+        let holder = self.placed(pieces.first()?.unit).holder;
+        let (offsets, size, align) = lay_out(pieces.iter().map(|piece| (piece.size, piece.align))).ok()?;
+        let align = Some(align).filter(|&align| align <= self.thread_locals.reserve_align)?;
+        let Taken { address, extent } = self.memory.take_extent(holder, Space::Reserve, size, align).ok()?;
+        self.thread_locals.add_image(extent);
+        Some(offsets.into_iter().map(|offset| address.0 + offset).collect())
     }
 
     /// The pieces that must share a block, as an object's do, since its code may find them all from one base. Objects
@@ -139,7 +148,7 @@ impl Linker {
     fn set_piece(&mut self, &Piece { unit, part, .. }: &Piece, block: u32, offset: u64) {
         let value = Value::ThreadLocal { block, offset };
         match part {
-            Part::Section(index) => self.placements[unit.0 as usize].sections[index as usize] = Some(value),
+            Part::Section(index) => self.placed_mut(unit).sections[index as usize] = Some(value),
             Part::Variable(index, variable) => self.set_variable(SymbolRef { unit, index }, variable, value),
         }
     }
@@ -148,16 +157,15 @@ impl Linker {
         if !self.program.unit(unit).object.as_ref().is_some_and(|object| object.uses_thread_locals) {
             return;
         }
-        let block = self.placements[unit.0 as usize].sections.iter().find_map(|place| match place {
+        let block = self.placed(unit).sections.iter().find_map(|place| match place {
             Some(Value::ThreadLocal { block, .. }) => Some(*block),
             _ => None,
         });
         let block = block.unwrap_or(self.thread_locals.reserve_block);
         let base = Value::ThreadLocal { block, offset: self.block_base(block) };
-        for (symbol, place) in self.program.unit(unit).symbols.iter().zip(&mut self.placements[unit.0 as usize].symbols)
-        {
-            if matches!(symbol.body, Body::ThreadLocalBase) {
-                *place = Some(base);
+        for symbol in (0..self.placed(unit).symbols.len() as u32).map(|index| SymbolRef { unit, index }) {
+            if matches!(self.program.symbol(symbol).body, Body::ThreadLocalBase) {
+                self.set_value(symbol, base);
             }
         }
     }
@@ -169,13 +177,16 @@ impl Linker {
 
     /// Hands the executor the first values, and learns which module the library became.
     pub(super) fn install_thread_locals(&mut self, host: &mut dyn Host) -> Result<()> {
-        let (offset, bytes) = std::mem::take(&mut self.thread_locals.image);
-        if bytes.iter().any(|&byte| byte != 0) {
-            host.ask(vec![Request::InitThreadLocals { offset, bytes }])?;
+        let images = std::mem::take(&mut self.thread_locals.images).into_iter();
+        let requests: Vec<_> = (images.filter(|(_, bytes)| bytes.iter().any(|&byte| byte != 0)))
+            .map(|(offset, bytes)| Request::InitThreadLocals { offset, bytes })
+            .collect();
+        if !requests.is_empty() {
+            host.ask(requests)?;
         }
         let Some((block, mut library)) = self.thread_locals.library.take() else { return Ok(()) };
         library.size = library.size.max(1);
-        let name = format!("farjit.thread_locals.{block}");
+        let name = library_symbol(block);
         let start = elf::Export { name: name.as_bytes(), kind: STT_TLS, value: 0, size: library.size };
         let image = elf::library(&[start], Some(&library));
         let replies =

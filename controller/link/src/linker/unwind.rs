@@ -1,20 +1,14 @@
 //! Lists relocated `.eh_frame` records in the executor's unwind table.
 
-use farjit_protocol::unwind::UnwindTableError;
+use farjit_protocol::unwind::Frame;
 use farjit_protocol::{RemoteAddr, Writes};
 use gimli::{BaseAddresses, CieOrFde, CommonInformationEntry, EhFrame, EhFrameOffset, LittleEndian, UnwindSection};
 use smallvec::SmallVec;
 
 use super::Linker;
+use super::memory::{Holder, Space};
 use super::x86_64::Contents;
 use crate::{Error, Result, UnitId};
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Frame {
-    code: RemoteAddr,
-    size: u64,
-    record: RemoteAddr,
-}
 
 pub(super) type Frames = SmallVec<[Frame; 2]>;
 
@@ -41,22 +35,31 @@ impl Linker {
             let fde = partial.parse(cie).map_err(malformed)?;
             let (code, size) = (RemoteAddr(fde.initial_address()), fde.len());
             // The record of a discarded function is left unrelocated, and so points at no code.
-            if size != 0 && self.memory.code.region.offset_of(code, size).is_some() {
-                frames.push(Frame { code, size, record: contents.address.offset(fde.offset() as u64) });
+            if let (Ok(size @ 1..), Some(_)) =
+                (size.try_into(), self.memory.arena(Space::Code).region.offset_of(code, size))
+            {
+                frames.push(Frame { code, size, fde: contents.address.offset(fde.offset() as u64) });
             }
         }
         Ok(())
     }
 
-    /// `unit` is the one to blame if the records overlap.
-    pub(super) fn register_frames(&mut self, unit: UnitId, frames: &mut Frames, writes: &mut Writes) -> Result<()> {
+    /// `unit` is the one to blame if the records overlap, or describe more than the `supplied` bytes.
+    pub(super) fn register_frames(
+        &mut self,
+        unit: UnitId,
+        holder: Holder,
+        supplied: usize,
+        frames: &mut Frames,
+        writes: &mut Writes,
+    ) -> Result<()> {
         frames.sort_unstable();
-        frames
-            .iter()
-            .try_for_each(|frame| self.unwind_table.append(frame.code, frame.size, frame.record, writes))
-            .map_err(|error| match error {
-                UnwindTableError::Full => Error::Full("unwind data"),
-                UnwindTableError::Misplaced(_) => Error::malformed(self.program.file(unit), error),
-            })
+        let overlap = frames.windows(2).any(|pair| pair[0].code.offset(pair[0].size.into()) > pair[1].code);
+        if overlap || frames.iter().map(|frame| frame.size as usize).sum::<usize>() > supplied {
+            return Err(Error::malformed(self.program.file(unit), "its unwind data does not match its code"));
+        }
+        let listings = &mut self.memory[holder].frames;
+        let listed = frames.iter().try_for_each(|&frame| self.unwind_table.insert(frame, listings, writes));
+        listed.ok_or(Error::Full("unwind data"))
     }
 }

@@ -1,13 +1,16 @@
 //! What each symbol stands for in the executor. Functions and variables get their addresses at the first reference.
 
 use farjit_protocol::{RemoteAddr, Writes};
+use rustc_hash::FxHashMap;
 
-use super::functions::FunctionId;
+use super::functions::{FunctionId, Purpose};
+use super::memory::{Holder, Space};
+use super::replace::OwnBody;
 use super::{Host, Linker};
 use crate::error::shown;
 use crate::program::imports::Import;
 use crate::program::names::NameId;
-use crate::program::unit::{Body, Usage, Variable};
+use crate::program::unit::{Body, Link, Usage, Variable};
 use crate::{Binding, Error, Result, SymbolRef, UnitId};
 
 #[derive(Clone, Copy)]
@@ -20,33 +23,79 @@ pub(super) enum Value {
         offset: u64,
     },
     Missing(NameId),
-    /// A variable that could not be written, or that leads to one. It indexes [`Linker::faults`].
-    Broken(u32),
+    /// A variable that could not be written, or that leads to one. It indexes that unit's [`Placements::faults`].
+    Broken(UnitId, u32),
     /// It takes no memory, or was discarded with its group.
     Absent,
 }
 
 /// Where a unit's own contents are, whether or not they won their names.
-#[derive(Default)]
 pub(super) struct Placements {
+    pub holder: Holder,
     pub symbols: Vec<Option<Value>>,
     pub sections: Vec<Option<Value>>,
+    /// By symbol.
+    pub bodies: FxHashMap<u32, OwnBody>,
+    /// What stands in for missing functions, each with the symbol that it stands in for.
+    pub traps: Vec<(SymbolRef, FunctionId)>,
+    pub faults: Vec<Error>,
+    pub dangling: Vec<Error>,
+    pub exit_handle: Option<RemoteAddr>,
+    /// What it holds for all the units that were loaded with it.
+    pub named_sections: Vec<Vec<u8>>,
+}
+
+impl Placements {
+    pub fn new(holder: Holder, symbols: usize, sections: usize) -> Self {
+        Self {
+            holder,
+            symbols: vec![None; symbols],
+            sections: vec![None; sections],
+            bodies: FxHashMap::default(),
+            traps: Vec::new(),
+            faults: Vec::new(),
+            dangling: Vec::new(),
+            exit_handle: None,
+            named_sections: Vec::new(),
+        }
+    }
 }
 
 /// A definition that has no address yet, and an offset from it.
 pub(super) struct Unplaced(SymbolRef, i64);
 
 impl Linker {
+    fn placements(&self, unit: UnitId) -> Option<&Placements> {
+        self.placements.get(unit.0 as usize)?.as_ref()
+    }
+
+    pub(super) fn placed(&self, unit: UnitId) -> &Placements {
+        self.placements(unit).expect("the unit is loaded")
+    }
+
+    pub(super) fn placed_mut(&mut self, unit: UnitId) -> &mut Placements {
+        self.placements[unit.0 as usize].as_mut().expect("the unit is loaded")
+    }
+
+    pub(super) fn take(&mut self, unit: UnitId, space: Space, size: u64, align: u64) -> Result<RemoteAddr> {
+        self.memory.take(self.placed(unit).holder, space, size, align)
+    }
+
+    /// Who holds the code or the contents of a definition.
+    pub(super) fn holder(&self, definition: SymbolRef) -> Holder {
+        let unit = self.placed(definition.unit);
+        unit.bodies.get(&definition.index).map_or(unit.holder, |body| body.holder)
+    }
+
     /// The value of a reference, if nothing has to be placed for it.
     pub(super) fn known_value(&self, symbol: SymbolRef) -> Result<Value, Unplaced> {
         let name = match self.program.bound(symbol) {
-            Ok(bound) => {
-                let Some((definition, offset)) = self.program.past_aliases(bound) else { return Ok(Value::Absent) };
-                let value = self.own_value(definition).ok_or(Unplaced(definition, offset))?;
-                return Ok(self.displaced(value, offset as u64));
-            }
+            Ok(bound) => return self.known_value_of_definition(bound),
             Err(name) => name,
         };
+        if let (Link::Stub(_), Some(switch)) = (self.program.symbol(symbol).link, self.switches.get(&name)) {
+            return Ok(Value::Address(self.functions.address(switch.stub)));
+        }
         Ok(match self.program.names[name].import {
             Some(Import::Address(address)) => Value::Address(address),
             Some(Import::ThreadLocal(block)) => Value::ThreadLocal { block, offset: 0 },
@@ -55,12 +104,25 @@ impl Linker {
         })
     }
 
+    fn known_value_of_definition(&self, bound: SymbolRef) -> Result<Value, Unplaced> {
+        let Some((definition, offset)) = self.program.past_aliases(bound) else { return Ok(Value::Absent) };
+        let value = self.own_value(definition).ok_or(Unplaced(definition, offset))?;
+        Ok(self.displaced(value, offset as u64))
+    }
+
     /// The value of a reference. A variable that this places is left for [`Self::write_variables`].
     pub(super) fn value(&mut self, symbol: SymbolRef) -> Result<Value> {
-        self.known_value(symbol).or_else(|Unplaced(definition, offset)| {
-            let value = self.place(definition)?;
-            Ok(self.displaced(value, offset as u64))
-        })
+        self.known_value(symbol).or_else(|unplaced| self.place_at_offset(unplaced))
+    }
+
+    /// The same for a unit's own contents, whatever its name is bound to.
+    pub(super) fn value_of_definition(&mut self, definition: SymbolRef) -> Result<Value> {
+        self.known_value_of_definition(definition).or_else(|unplaced| self.place_at_offset(unplaced))
+    }
+
+    fn place_at_offset(&mut self, Unplaced(definition, offset): Unplaced) -> Result<Value> {
+        let value = self.place(definition)?;
+        Ok(self.displaced(value, offset as u64))
     }
 
     /// The value of a reference, with every variable that it leads to written.
@@ -72,15 +134,16 @@ impl Linker {
     }
 
     pub(super) fn check_loaded(&self, symbol: SymbolRef) -> Result<()> {
-        let unit = symbol.unit.0 as usize;
-        if unit < self.placements.len() && (symbol.index as usize) < self.program.units[unit].symbols.len() {
+        if self.placements(symbol.unit).is_some()
+            && (symbol.index as usize) < self.program.unit(symbol.unit).symbols.len()
+        {
             return Ok(());
         }
         Err(Error::malformed("the program", format_args!("{symbol:?} is not in a loaded unit")))
     }
 
     fn own_value(&self, definition: SymbolRef) -> Option<Value> {
-        let Some(placements) = self.placements.get(definition.unit.0 as usize) else { return Some(Value::Absent) };
+        let Some(placements) = self.placements(definition.unit) else { return Some(Value::Absent) };
         if let Some(&Some(value)) = placements.symbols.get(definition.index as usize) {
             return Some(value);
         }
@@ -93,7 +156,7 @@ impl Linker {
     }
 
     pub(super) fn section_value(&self, unit: UnitId, section: u32, offset: u64) -> Value {
-        let start = self.placements[unit.0 as usize].sections[section as usize];
+        let start = self.placed(unit).sections[section as usize];
         start.map_or(Value::Absent, |start| self.displaced(start, offset))
     }
 
@@ -107,7 +170,7 @@ impl Linker {
     }
 
     pub(super) fn set_value(&mut self, definition: SymbolRef, value: Value) {
-        self.placements[definition.unit.0 as usize].symbols[definition.index as usize] = Some(value);
+        self.placed_mut(definition.unit).symbols[definition.index as usize] = Some(value);
     }
 
     /// Gives a variable its place, and leaves its contents for [`Self::write_variables`].
@@ -121,19 +184,20 @@ impl Linker {
     pub(super) fn place(&mut self, definition: SymbolRef) -> Result<Value> {
         match self.program.symbol(definition).body {
             Body::Function { align } => {
+                let (purpose, holder) = (Purpose::Compile(definition), Some(self.placed(definition.unit).holder));
                 let value =
-                    Value::Function(self.functions.add(definition, align, &mut self.memory, &mut self.aside)?);
+                    Value::Function(self.functions.add(purpose, align, holder, &mut self.memory, &mut self.aside)?);
                 self.set_value(definition, value);
                 Ok(value)
             }
             Body::Variable(variable @ Variable { size, align, writable, zeroed, thread_local: false }) => {
+                let space = match (writable, zeroed) {
+                    (false, _) => Space::ReadOnly,
+                    (true, false) => Space::Data,
+                    (true, true) => Space::Zero,
+                };
                 // Even empty variables have addresses of their own.
-                let size = size.max(1);
-                let value = Value::Address(match (writable, zeroed) {
-                    (false, _) => self.memory.read_only.take(size, align)?,
-                    (true, false) => self.memory.data(size, align)?,
-                    (true, true) => self.memory.zero.take(size, align)?,
-                });
+                let value = Value::Address(self.take(definition.unit, space, size.max(1), align)?);
                 self.set_variable(definition, variable, value);
                 Ok(value)
             }
@@ -142,7 +206,7 @@ impl Linker {
     }
 
     pub(super) fn known_function(&self, definition: SymbolRef) -> Option<FunctionId> {
-        match self.placements.get(definition.unit.0 as usize)?.symbols.get(definition.index as usize)? {
+        match self.placements(definition.unit)?.symbols.get(definition.index as usize)? {
             Some(Value::Function(id)) => Some(*id),
             _ => None,
         }
@@ -164,22 +228,29 @@ impl Linker {
         matches!(value, Value::Missing(name) if self.program.names[name].usage == Usage::Function)
     }
 
-    /// An address that reports `error`, which is why `value` cannot be used.
-    pub(super) fn trap(&mut self, value: Value, error: Error) -> Result<RemoteAddr> {
-        let missing = match value {
-            Value::Missing(name) if self.is_missing_function(value) => Some(name),
-            _ => None,
-        };
-        self.functions.trap(error, missing, &mut self.memory, &mut self.aside)
+    /// An address, held by `unit`, that reports `error`, which is why `symbol`'s value cannot be used.
+    pub(super) fn trap(&mut self, unit: UnitId, symbol: SymbolRef, value: Value, error: Error) -> Result<RemoteAddr> {
+        let (purpose, holder) = (Purpose::Fail(Box::new(error)), Some(self.placed(unit).holder));
+        let trap = self.functions.add(purpose, 1, holder, &mut self.memory, &mut self.aside)?;
+        if let Value::Missing(name) = value
+            && self.is_missing_function(value)
+        {
+            self.program.note_lack(unit, name);
+            self.placed_mut(unit).traps.push((symbol, trap));
+        }
+        Ok(self.functions.address(trap))
     }
 
-    /// Makes what was linked earlier reach the functions that have been imported since.
-    pub fn use_late_imports(&mut self, writes: &mut Writes) {
-        let find = |name: NameId| match self.program.names[name].import {
-            Some(Import::Address(address)) => Some(address),
-            _ => None,
-        };
-        self.functions.forward_traps(find, writes);
+    /// The value for what is in `unit` and cannot be used because of `error`.
+    pub(super) fn broken(&mut self, unit: UnitId, error: Error) -> Value {
+        if let Error::Missing { symbol, .. } = &error
+            && let Some(name) = self.program.names.find(symbol.as_bytes())
+        {
+            self.program.note_lack(unit, name);
+        }
+        let faults = &mut self.placed_mut(unit).faults;
+        faults.push(error);
+        Value::Broken(unit, faults.len() as u32 - 1)
     }
 
     /// The address in `value`, which is that of `symbol`.
@@ -197,7 +268,7 @@ impl Linker {
         let (file, symbol, user) = (self.program.file(unit), shown(self.program.name(symbol)), shown(user));
         match value {
             Value::Missing(_) => Error::Missing { file: file.into(), symbol, user },
-            Value::Broken(fault) => self.faults[fault as usize].clone(),
+            Value::Broken(unit, fault) => self.placed(unit).faults[fault as usize].clone(),
             Value::ThreadLocal { .. } => {
                 Error::malformed(file, format_args!("`{user}` needs one address for `{symbol}`, which is thread-local"))
             }

@@ -49,8 +49,7 @@ impl Program {
                     *new.insert(self.members.len() as u32 - 1)
                 }
             };
-            let span = self.names.store(entry.name()).map_err(|what| Error::unsupported(file, what))?;
-            let id = self.names.intern(span);
+            let id = self.names.hold(entry.name());
             let name = &mut self.names[id];
             name.member.get_or_insert(member);
             if name.required {
@@ -58,6 +57,16 @@ impl Program {
             }
         }
         Ok(())
+    }
+
+    /// Has [`Self::pull_members`] add the member that defines `name`, and says whether there is one to add.
+    pub fn request(&mut self, name: &[u8]) -> bool {
+        let offered = self.names.find(name).filter(|&id| {
+            let name = &self.names[id];
+            name.definition.is_none() && name.member.is_some_and(|index| self.members[index as usize].is_some())
+        });
+        self.wanted.extend(offered);
+        offered.is_some()
     }
 
     /// Adds archive members until none is needed, or the next is bitcode. Add that as a module, and call this again.

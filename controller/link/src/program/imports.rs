@@ -3,7 +3,7 @@
 use farjit_protocol::{RemoteAddr, Reply, Request};
 
 use super::Program;
-use super::names::{Name, NameId};
+use super::names::NameId;
 use super::unit::Usage;
 use crate::{Error, Result};
 
@@ -22,13 +22,19 @@ impl Program {
 
     /// The names that are needed, and that neither a unit nor a look-up has supplied.
     pub fn unfound(&self) -> impl Iterator<Item = &[u8]> {
-        self.unbound().filter(|(_, name)| name.required).map(|(_, name)| self.names.text(name.text))
+        let names = self.unasked.union(&self.absent).map(|&id| &self.names[id]);
+        names.filter(|name| name.required && name.definition.is_none()).map(|name| &*name.text)
     }
 
-    /// The requests that look up every name not yet found. Add nothing until their replies are bound.
+    /// Has the next [`Self::look_ups`] ask again for what the executor did not have, as a new library may.
+    pub fn look_again(&mut self) {
+        self.unasked.append(&mut self.absent);
+    }
+
+    /// The requests that look up the names which have come to need it. Add nothing until their replies are bound.
     pub fn look_ups(&self) -> Vec<Request> {
         let names = |thread_local| -> farjit_protocol::Names {
-            self.to_look_up(thread_local).map(|id| self.names.text(self.names[id].text)).collect()
+            self.to_look_up(thread_local).map(|id| &self.names[id].text).collect()
         };
         let addresses = Some(names(false)).filter(|names| !names.is_empty()).map(Request::LookUp);
         let thread_locals = Some(names(true)).filter(|names| !names.is_empty()).map(Request::LookUpThreadLocals);
@@ -41,8 +47,7 @@ impl Program {
             match reply {
                 Reply::Addresses(found) => self.bind_each(false, found, |_, address| Import::Address(address))?,
                 Reply::ThreadLocals(found) => self.bind_each(true, found, |program, block| {
-                    program.thread_local_blocks.push(block);
-                    Import::ThreadLocal(program.thread_local_blocks.len() as u32 - 1)
+                    Import::ThreadLocal(program.thread_local_blocks.insert(block) as u32)
                 })?,
                 _ => {}
             }
@@ -61,16 +66,19 @@ impl Program {
             return Err(Error::BadReply);
         }
         for (id, found) in asked.into_iter().zip(found) {
+            self.unasked.remove(&id);
             self.names[id].import = found.map(|found| import(self, found));
+            if found.is_some() {
+                self.absent.remove(&id);
+                self.note_supplied(id);
+            } else {
+                self.absent.insert(id);
+            }
         }
         Ok(())
     }
 
     fn to_look_up(&self, thread_local: bool) -> impl Iterator<Item = NameId> {
-        self.unbound().filter(move |(_, name)| (name.usage == Usage::ThreadLocal) == thread_local).map(|(id, _)| id)
-    }
-
-    fn unbound(&self) -> impl Iterator<Item = (NameId, &Name)> {
-        self.names.iter().filter(|(_, name)| name.referenced && name.definition.is_none() && name.import.is_none())
+        self.unasked.iter().copied().filter(move |&id| (self.names[id].usage == Usage::ThreadLocal) == thread_local)
     }
 }

@@ -25,6 +25,20 @@ pub struct Module<'a> {
     pub comdats: Vec<&'a [u8]>,
     pub constructors: Vec<Structor>,
     pub destructors: Vec<Structor>,
+    /// The indices of the functions that replace earlier ones of their names, and that later ones may replace. Any
+    /// that is not a strong definition of a function is passed over.
+    pub replaceable: Vec<u32>,
+}
+
+/// How an absolute symbol gets on with other definitions of its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precedence {
+    /// As a strong definition does.
+    Ordinary,
+    /// As a function in [`Module::replaceable`] does.
+    Replaceable,
+    /// It stands in for all of them, even inside their own units, and for modules' local functions of that name.
+    Override,
 }
 
 /// An entry of `llvm.global_ctors` or `llvm.global_dtors`.

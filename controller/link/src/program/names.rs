@@ -1,42 +1,22 @@
-//! The text of every name in one pool, and an index of those that units share.
+//! The names that units share, each kept for as long as something holds it.
 
 use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use slab::Slab;
+use smallvec::SmallVec;
 
 use super::imports::Import;
 use super::unit::Usage;
 use crate::SymbolRef;
 
-/// Some text in [`Names`].
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Span {
-    start: u32,
-    len: u32,
-}
-
-impl Span {
-    pub fn part(self, start: usize, len: usize) -> Self {
-        Self { start: self.start + start as u32, len: len as u32 }
-    }
-
-    pub fn is_empty(self) -> bool {
-        self.len == 0
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct NameId(u32);
 
-impl NameId {
-    fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
 /// What the program as a whole knows of one name.
+#[derive(Default)]
 pub(crate) struct Name {
-    pub text: Span,
+    pub text: SmallVec<[u8; 24]>,
     pub definition: Option<SymbolRef>,
     /// The first archive member that defines it.
     pub member: Option<u32>,
@@ -45,33 +25,30 @@ pub(crate) struct Name {
     pub required: bool,
     /// Some unit declares it hidden.
     pub hidden: bool,
+    /// Compiled code may call it unasked.
+    pub is_runtime: bool,
+    /// Whatever defines it is reached through one stub, which belongs to the name.
+    pub replaceable: bool,
+    /// Loaded code may hold the address of that stub.
+    pub has_stub: bool,
     pub usage: Usage,
     /// Its value if no unit defines it.
     pub import: Option<Import>,
-    /// A comdat group of this name has been kept.
+    /// How many loaded symbols are bound to that value.
+    pub importers: u32,
+    /// A comdat group of this name has been loaded.
     pub has_group: bool,
+    holders: u32,
     same_hash: Option<NameId>,
 }
 
 #[derive(Default)]
 pub(crate) struct Names {
-    text: Vec<u8>,
-    entries: Vec<Name>,
+    entries: Slab<Name>,
     by_hash: FxHashMap<u64, NameId>,
 }
 
 impl Names {
-    /// Fails once the names outgrow what a [`Span`] can address.
-    pub fn store(&mut self, text: &[u8]) -> Result<Span, &'static str> {
-        let end = u32::try_from(self.text.len() + text.len()).map_err(|_| "more than 4 GiB of symbol names")?;
-        self.text.extend_from_slice(text);
-        Ok(Span { start: end - text.len() as u32, len: text.len() as u32 })
-    }
-
-    pub fn text(&self, span: Span) -> &[u8] {
-        &self.text[span.start as usize..][..span.len as usize]
-    }
-
     pub fn reserve(&mut self, more: usize) {
         self.entries.reserve(more);
         self.by_hash.reserve(more);
@@ -81,35 +58,47 @@ impl Names {
         self.search(self.by_hash.get(&FxBuildHasher.hash_one(text)).copied(), text)
     }
 
-    fn search(&self, first: Option<NameId>, text: &[u8]) -> Option<NameId> {
-        std::iter::successors(first, |&id| self[id].same_hash).find(|&id| self.text(self[id].text) == text)
+    fn chain(&self, first: Option<NameId>) -> impl Iterator<Item = NameId> {
+        std::iter::successors(first, |&id| self[id].same_hash)
     }
 
-    pub fn intern(&mut self, span: Span) -> NameId {
-        let hash = FxBuildHasher.hash_one(self.text(span));
+    fn search(&self, first: Option<NameId>, text: &[u8]) -> Option<NameId> {
+        self.chain(first).find(|&id| *self[id].text == *text)
+    }
+
+    /// Finds or makes a name, and keeps it until a matching [`Self::release`].
+    pub fn hold(&mut self, text: &[u8]) -> NameId {
+        let hash = FxBuildHasher.hash_one(text);
         let same_hash = self.by_hash.get(&hash).copied();
-        if let Some(id) = self.search(same_hash, self.text(span)) {
-            return id;
-        }
-        let id = NameId(self.entries.len() as u32);
-        self.entries.push(Name {
-            text: span,
-            definition: None,
-            member: None,
-            referenced: false,
-            required: false,
-            hidden: false,
-            usage: Usage::Unknown,
-            import: None,
-            has_group: false,
-            same_hash,
+        let id = self.search(same_hash, text).unwrap_or_else(|| {
+            let name = Name { text: SmallVec::from_slice(text), same_hash, ..Name::default() };
+            let id = NameId(self.entries.insert(name) as u32);
+            self.by_hash.insert(hash, id);
+            id
         });
-        self.by_hash.insert(hash, id);
+        self[id].holders += 1;
         id
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (NameId, &Name)> {
-        (0..).map(NameId).zip(&self.entries)
+    /// Gives the name if this was its last holder. Its id may then be given to another.
+    pub fn release(&mut self, id: NameId) -> Option<Name> {
+        self[id].holders -= 1;
+        if self[id].holders > 0 {
+            return None;
+        }
+        let hash = FxBuildHasher.hash_one(&*self[id].text);
+        let before = self.chain(self.by_hash.get(&hash).copied()).find(|&other| self[other].same_hash == Some(id));
+        let name = self.entries.remove(id.0 as usize);
+        match (before, name.same_hash) {
+            (Some(before), after) => self[before].same_hash = after,
+            (None, Some(after)) => _ = self.by_hash.insert(hash, after),
+            (None, None) => _ = self.by_hash.remove(&hash),
+        }
+        Some(name)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Name> {
+        self.entries.iter().map(|(_, name)| name)
     }
 }
 
@@ -117,12 +106,12 @@ impl std::ops::Index<NameId> for Names {
     type Output = Name;
 
     fn index(&self, id: NameId) -> &Name {
-        &self.entries[id.index()]
+        &self.entries[id.0 as usize]
     }
 }
 
 impl std::ops::IndexMut<NameId> for Names {
     fn index_mut(&mut self, id: NameId) -> &mut Name {
-        &mut self.entries[id.index()]
+        &mut self.entries[id.0 as usize]
     }
 }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::names::{NameId, Names, Span};
+use super::names::NameId;
+use super::text::{Span, Text};
 use crate::elf::{InputSection, Object};
-use crate::{Binding, Declaration, Error, Module, Namespace, Result, Structor, SymbolKind, SymbolRef};
+use crate::{Binding, Declaration, Error, Module, Namespace, Result, Structor, SymbolKind, SymbolRef, UnitId};
 
 /// No larger alignment exists in LLVM IR.
 pub(crate) const MAX_ALIGN: u64 = 1 << 32;
@@ -15,20 +16,60 @@ pub(crate) const MAX_ALIGN: u64 = 1 << 32;
 pub(crate) struct Unit {
     pub file: String,
     pub namespace: Namespace,
+    pub text: Text,
     pub symbols: Vec<Symbol>,
+    /// The symbols that other units can name, and their names.
+    pub shared: Vec<(u32, NameId)>,
     pub groups: Vec<Group>,
+    pub group_names: Vec<NameId>,
     pub object: Option<Arc<Object>>,
     /// The variables of a module that name their section.
     pub sections: Vec<(u32, Span)>,
     pub constructors: Vec<Structor>,
     pub destructors: Vec<Structor>,
     /// The local symbols that a module shares with its asm, once it has any.
-    pub shared_locals: Option<FxHashMap<NameId, SymbolRef>>,
+    pub shared_locals: Option<FxHashMap<Box<[u8]>, SymbolRef>>,
+    /// The objects assembled from a module's asm, and for each of those the module.
+    pub assembly: Vec<UnitId>,
+    pub module: Option<UnitId>,
+    /// Its definitions stand in for all others of their names.
+    pub overrides: bool,
+    /// Counts up as units are added, which their ids do not.
+    pub order: u64,
+    pub stage: Stage,
+    pub life: Life,
+    /// The units that it is bound to, each with whether no other could have served, and those that are bound to it.
+    pub uses: FxHashMap<UnitId, bool>,
+    pub users: FxHashSet<UnitId>,
+    /// The names that it has lacked.
+    pub lacks: Vec<NameId>,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Stage {
+    #[default]
+    Added,
+    Loaded,
+    /// Its load failed, and so does whatever refers to it.
+    Failed,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Life {
+    #[default]
+    Live,
+    /// Retired, but a live unit still leads to it.
+    Lingering,
+    /// Only calls in flight can be in it.
+    Unreachable,
+}
+
+#[derive(Default)]
 pub(crate) struct Group {
     pub name: Span,
     pub discarded: bool,
+    /// It was kept, but its unit is going and another may take its place.
+    pub given_up: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -36,17 +77,30 @@ pub(crate) struct Symbol {
     pub name: Span,
     pub binding: Binding,
     pub hidden: bool,
+    pub replaceable: bool,
     pub group: Option<u32>,
     pub link: Link,
     pub body: Body,
+}
+
+impl Symbol {
+    /// Whether this is a definition of the kind that several units may have, and of which any will do.
+    pub fn is_interchangeable(&self) -> bool {
+        matches!(self.binding, Binding::Weak | Binding::Common) || self.group.is_some()
+    }
 }
 
 /// Where a reference to a symbol leads.
 #[derive(Clone, Copy)]
 pub(crate) enum Link {
     Own,
-    Name(NameId),
     Other(SymbolRef),
+    /// It is not bound yet.
+    Name(NameId),
+    /// The stub of a replaceable name.
+    Stub(NameId),
+    /// A library's definition, or else zero.
+    Import(NameId),
 }
 
 #[derive(Clone, Copy)]
@@ -84,8 +138,9 @@ pub(crate) struct Variable {
 }
 
 /// What those who refer to a name take it for. The greatest claim stands.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Usage {
+    #[default]
     Unknown,
     Function,
     ThreadLocal,
@@ -101,16 +156,12 @@ pub(crate) enum Role {
 }
 
 impl Unit {
-    pub fn from_module<'a>(
-        module: Module<'_>,
-        declarations: impl Iterator<Item = Declaration<'a>>,
-        names: &mut Names,
-    ) -> Result<Self> {
-        let Module { file, namespace, comdats, constructors, destructors } = module;
-        let mut store = |text: &[u8]| names.store(text).map_err(|what| Error::unsupported(file, what));
+    pub fn from_module<'a>(module: Module<'_>, declarations: impl Iterator<Item = Declaration<'a>>) -> Result<Self> {
+        let Module { file, namespace, comdats, constructors, destructors, replaceable } = module;
         let mut unit = Self { file: file.into(), namespace, constructors, destructors, ..Self::default() };
+        let mut store = |text: &[u8]| unit.text.store(text).map_err(|what| Error::unsupported(file, what));
         for name in comdats {
-            unit.groups.push(Group { name: store(name)?, discarded: false });
+            unit.groups.push(Group { name: store(name)?, ..Group::default() });
         }
         unit.symbols.reserve(declarations.size_hint().0);
         for declared in declarations {
@@ -122,10 +173,18 @@ impl Unit {
                 name: store(declared.name)?,
                 binding: if declared.kind == SymbolKind::Ignored { Binding::Local } else { declared.binding },
                 hidden: declared.hidden,
+                replaceable: false,
                 group: declared.comdat,
                 link: Link::Own,
                 body,
             });
+        }
+        for index in replaceable {
+            if let Some(symbol @ Symbol { binding: Binding::Global, body: Body::Function { .. }, group: None, .. }) =
+                unit.symbols.get_mut(index as usize)
+            {
+                symbol.replaceable = true;
+            }
         }
         if !unit.is_consistent() {
             return Err(Error::malformed(

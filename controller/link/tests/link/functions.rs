@@ -134,7 +134,7 @@ fn an_extra_artifact_has_its_sections_placed_and_its_frames_listed() {
     let linked = pretend.batch(|linker, host, writes| linker.link_extra(f, &artifact, host, writes)).unwrap();
     assert_eq!(linked.sections[1], handshake().arenas.counters.start);
     assert_eq!(linked.entry().offset(pretend.int(linked.entry()) as u64), linked.sections[1]);
-    assert_eq!((pretend.frames(), pretend.linker.code(f)), (vec![(linked.entry(), 8)], None));
+    assert_eq!((pretend.frame_extent(linked.entry()), pretend.linker.code(f)), (Some((linked.entry(), 8)), None));
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! Links at chosen addresses and checks the bytes. Nothing is run.
 
+mod churn;
 mod functions;
 mod mutation;
 mod objects;
 mod pretend;
 mod symbols;
 mod thread_locals;
+mod unloading;
 mod variables;

@@ -88,12 +88,12 @@ fn missing_symbols_stop_only_what_needs_them() {
     assert!(pretend.trap(pretend.word(table)).contains("`gone`, needed by `table`"));
     assert_eq!(pretend.bytes(unrelated), [0xc3]);
     assert!(
-        matches!(pretend.linker.dangling(), [Error::Missing { symbol, user, .. }] if symbol == "lost" && user == "table")
+        matches!(pretend.linker.dangling().collect::<Vec<_>>()[..], [Error::Missing { symbol, user, .. }] if symbol == "lost" && user == "table")
     );
 }
 
 #[test]
-fn frames_are_listed_in_order_without_those_of_discarded_groups() {
+fn frames_are_listed_without_those_of_discarded_groups() {
     let assembly = r#"
         .section .text.shared,"axG",@progbits,shared,comdat
         .weak shared
@@ -105,7 +105,7 @@ fn frames_are_listed_in_order_without_those_of_discarded_groups() {
     pretend.load();
     let expected = [(units[0], "own", 1), (units[1], "shared", 2), (units[1], "own", 1)];
     let expected = expected.map(|(unit, name, size)| (pretend.label(unit, name), size));
-    assert_eq!(pretend.frames(), expected);
+    assert_eq!(expected.map(|(start, _)| pretend.frame_extent(start)), expected.map(Some));
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn constructors_of_modules_and_objects_run_in_native_order() {
     ];
     assert_eq!(loaded.constructors, order.map(|(unit, name)| pretend.label(unit, name)));
     let order = [(object, "plain"), (ir, "plain"), (ir, "at200")];
-    assert_eq!(loaded.destructors, order.map(|(unit, name)| pretend.label(unit, name)));
+    assert_eq!(loaded.destructors, order.map(|(unit, name)| (unit, pretend.label(unit, name))));
     let bounds = pretend.label(object, "bounds");
     let array = (pretend.word(bounds).0..pretend.word(bounds.offset(8)).0).step_by(8);
     assert!(array.map(|at| pretend.word(farjit_protocol::RemoteAddr(at))).eq(loaded.constructors[1..].iter().copied()));

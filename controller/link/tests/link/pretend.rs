@@ -3,8 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use farjit_link::*;
+use farjit_protocol::unwind::{self, Frame};
 use farjit_protocol::{
     Arenas, CpuFeatures, Handshake, LazyCalls, Region, RemoteAddr, Reply, Request, Store, TargetInfo, ThreadLocal,
     TlsReserve, TrampolineId, Writes,
@@ -43,6 +46,7 @@ pub struct PretendHost {
     pub variables: HashMap<SymbolRef, Artifact>,
     pub read: Vec<SymbolRef>,
     pub requests: Vec<Request>,
+    pub memory: BTreeMap<u64, u8>,
 }
 
 impl Host for PretendHost {
@@ -66,26 +70,54 @@ impl Host for PretendHost {
             _ => Reply::Done,
         });
         let replies = replies.collect();
+        for request in &requests {
+            if let Request::Discard(pages) = *request
+                && handshake().arenas.zero.offset_of(pages.start, pages.size).is_some()
+            {
+                self.memory.retain(|&at, _| pages.offset_of(RemoteAddr(at), 1).is_none());
+            }
+        }
         self.requests.extend(requests);
         Ok(replies)
+    }
+
+    fn write(&mut self, at: RemoteAddr, bytes: &[u8]) -> Result<(), HostError> {
+        assert!(handshake().arenas.zero.offset_of(at, bytes.len() as u64).is_some());
+        self.store(at, bytes);
+        Ok(())
+    }
+}
+
+impl PretendHost {
+    /// Only bytes that are not zero are kept.
+    pub fn store(&mut self, at: RemoteAddr, bytes: &[u8]) {
+        for (at, &byte) in (at.0..).zip(bytes) {
+            _ = if byte == 0 { self.memory.remove(&at) } else { self.memory.insert(at, byte) };
+        }
     }
 }
 
 pub struct Pretend {
     pub linker: Linker,
     pub host: PretendHost,
-    memory: BTreeMap<u64, u8>,
 }
 
 impl Pretend {
     pub fn new() -> Self {
         let linker = Linker::new(Program::new(&["memcpy"]).unwrap(), &handshake());
-        Self { linker, host: PretendHost::default(), memory: BTreeMap::new() }
+        Self { linker, host: PretendHost::default() }
     }
 
     /// Adds a module, and returns its symbols.
     pub fn module<const N: usize>(&mut self, declarations: [Declaration<'_>; N]) -> [SymbolRef; N] {
-        let module = Module { file: "a.ll", ..Module::default() };
+        self.module_as(Module { file: "a.ll", ..Module::default() }, declarations)
+    }
+
+    pub fn module_as<const N: usize>(
+        &mut self,
+        module: Module<'_>,
+        declarations: [Declaration<'_>; N],
+    ) -> [SymbolRef; N] {
         let unit = self.linker.program_mut().add_module(module, declarations).unwrap();
         std::array::from_fn(|index| SymbolRef { unit, index: index as u32 })
     }
@@ -94,10 +126,26 @@ impl Pretend {
         self.linker.program_mut().add_object("a.o", assemble(assembly), Scope::MAIN).unwrap()
     }
 
+    pub fn bind_imports(&mut self) {
+        let replies = self.host.ask(self.linker.program().look_ups()).unwrap();
+        self.linker.program_mut().bind_imports(&replies).unwrap();
+    }
+
     pub fn try_load(&mut self) -> Result<Loaded> {
-        let replies = self.host.ask(self.linker.program().look_ups())?;
-        self.linker.program_mut().bind_imports(&replies)?;
+        self.bind_imports();
         self.batch(Linker::load)
+    }
+
+    pub fn load_units(&mut self, units: &[UnitId]) -> Loaded {
+        self.bind_imports();
+        self.batch(|linker, host, writes| linker.load_units(units, host, writes)).unwrap()
+    }
+
+    /// Retires units, and reclaims and lists what that frees.
+    pub fn remove(&mut self, units: &[UnitId]) -> Result<Vec<UnitId>> {
+        let gone = self.batch(|linker, _, writes| linker.retire(units, writes))?;
+        self.batch(|linker, host, writes| linker.reclaim(&gone, host, writes))?;
+        Ok(gone)
     }
 
     pub fn load(&mut self) -> Loaded {
@@ -108,7 +156,10 @@ impl Pretend {
     pub fn batch<T>(&mut self, call: impl FnOnce(&mut Linker, &mut dyn Host, &mut Writes) -> T) -> T {
         let mut writes = Writes::default();
         let result = call(&mut self.linker, &mut self.host, &mut writes);
-        let mut write = |at: RemoteAddr, bytes: &[u8]| self.memory.extend((at.0..).zip(bytes.iter().copied()));
+        let mut write = |at: RemoteAddr, bytes: &[u8]| {
+            assert!(handshake().arenas.zero.offset_of(at, 1).is_none(), "a batch cannot write private memory");
+            self.host.store(at, bytes)
+        };
         writes.spans().for_each(|(at, bytes)| write(at, bytes));
         for store in writes.stores() {
             match *store {
@@ -138,7 +189,7 @@ impl Pretend {
     }
 
     pub fn bytes<const N: usize>(&self, at: RemoteAddr) -> [u8; N] {
-        std::array::from_fn(|index| self.memory.get(&(at.0 + index as u64)).copied().unwrap_or(0))
+        std::array::from_fn(|index| self.host.memory.get(&(at.0 + index as u64)).copied().unwrap_or(0))
     }
 
     pub fn int(&self, at: RemoteAddr) -> i64 {
@@ -185,14 +236,19 @@ impl Pretend {
         }
     }
 
-    /// The start and size of each function in the unwind table.
-    pub fn frames(&self) -> Vec<(RemoteAddr, i64)> {
-        let Arenas { code, unwind_table, .. } = handshake().arenas;
-        let entry = |index: u64| {
-            let at = unwind_table.start.offset(8 + 12 * index);
-            (code.start.offset(self.int(at) as u64), self.int(at.offset(4)) - self.int(at))
-        };
-        (0..self.word(unwind_table.start).0).map(entry).collect()
+    /// What the unwinder finds for the code at `at`.
+    pub fn frame(&self, at: RemoteAddr) -> Option<Frame> {
+        let start = handshake().arenas.unwind_table.start.0;
+        let table: Vec<_> = (0..1 << 14).map(|_| AtomicU64::new(0)).collect();
+        for (at, &byte) in self.host.memory.range(start..start + 8 * table.len() as u64) {
+            table[(at - start) as usize / 8].fetch_or(u64::from(byte) << (at % 8 * 8), Relaxed);
+        }
+        unwind::find(&table, at)
+    }
+
+    /// The start and size of the function that the unwinder finds there.
+    pub fn frame_extent(&self, at: RemoteAddr) -> Option<(RemoteAddr, u32)> {
+        self.frame(at).map(|frame| (frame.code, frame.size))
     }
 }
 

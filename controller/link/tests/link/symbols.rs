@@ -95,6 +95,7 @@ fn a_cycle_of_aliases_is_an_error() {
 fn the_runtime_uses_a_programs_own_memcpy() {
     let mut pretend = Pretend::new();
     let [own] = pretend.module([function("memcpy", Global)]);
+    pretend.load();
     assert_eq!(pretend.linker.program().definition(SymbolRef { unit: UnitId::RUNTIME, index: 0 }), Some(own));
 }
 

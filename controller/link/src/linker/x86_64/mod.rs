@@ -1,5 +1,6 @@
 //! Applies x86-64 relocations, and makes the slots and veneers that reach any distance.
 
+mod exit_handlers;
 mod formula;
 mod tls;
 
@@ -12,6 +13,7 @@ use self::formula::{Field, Origin, Term};
 pub(super) use self::formula::{Formula, R_ABSOLUTE_64};
 use super::Linker;
 use super::functions::FunctionId;
+use super::memory::{Holder, Space};
 use super::values::Value;
 use crate::error::shown;
 use crate::{Error, Result, SectionKind};
@@ -30,6 +32,7 @@ const ENDS_INSTRUCTION: i64 = -4;
 pub(super) struct Contents<'a> {
     pub bytes: &'a mut [u8],
     pub address: RemoteAddr,
+    pub holder: Holder,
     pub is_code: bool,
     /// Whether its calls may be patched later.
     pub calls_follow: bool,
@@ -42,9 +45,18 @@ pub(super) struct Contents<'a> {
 }
 
 impl<'a> Contents<'a> {
-    pub fn new(bytes: &'a mut [u8], address: RemoteAddr, kind: SectionKind) -> Self {
+    pub fn new(bytes: &'a mut [u8], address: RemoteAddr, kind: SectionKind, holder: Holder) -> Self {
         let is_code = kind == SectionKind::Code;
-        Self { bytes, address, is_code, calls_follow: true, own_code: None, local_block: None, removed_call: None }
+        Self {
+            bytes,
+            address,
+            holder,
+            is_code,
+            calls_follow: true,
+            own_code: None,
+            local_block: None,
+            removed_call: None,
+        }
     }
 }
 
@@ -75,7 +87,7 @@ impl Problem {
     }
 }
 
-/// What all code shares in order to reach things indirectly, each by what it holds or leads to.
+/// What one holder's code shares in order to reach things indirectly, each by what it holds or leads to.
 #[derive(Default)]
 pub(super) struct Indirections {
     slots: FxHashMap<u64, RemoteAddr>,
@@ -121,7 +133,7 @@ impl Linker {
                         contents.bytes[offset - 2..offset].copy_from_slice(&[padding, opcode]);
                         self.callee(contents, site, target, addend, reaches)?
                     }
-                    None => self.slot(address.0)?,
+                    None => self.slot(contents.holder, address.0)?,
                 }
             }
             _ => self.plain_address(target)?,
@@ -144,7 +156,7 @@ impl Linker {
 
     /// Slots lie among read-only data, so the table is only a base to count from.
     pub(super) fn global_offset_table(&self) -> RemoteAddr {
-        self.memory.read_only.region.start
+        self.memory.arena(Space::ReadOnly).region.start
     }
 
     fn plain_address(&self, target: Value) -> Result<RemoteAddr, Problem> {
@@ -170,34 +182,34 @@ impl Linker {
         {
             return Ok(match contents.own_code {
                 Some((own, code)) if own == id => code,
-                _ => self.functions.call(id, site),
+                _ => self.functions.call(id, site, contents.holder, &mut self.memory),
             });
         }
         let address = self.plain_address(target)?;
         if reaches(address) {
             return Ok(address);
         }
-        if let Some(&veneer) = self.indirections.veneers.get(&address) {
+        if let Some(&veneer) = self.memory[contents.holder].indirections.veneers.get(&address) {
             return Ok(veneer);
         }
-        let slot = self.slot(address.0)?;
-        let veneer = self.jump_through(slot)?;
-        self.indirections.veneers.insert(address, veneer);
+        let slot = self.slot(contents.holder, address.0)?;
+        let veneer = self.jump_through(contents.holder, slot)?;
+        self.memory[contents.holder].indirections.veneers.insert(address, veneer);
         Ok(veneer)
     }
 
     /// The address of a read-only word that holds `value`.
-    fn slot(&mut self, value: u64) -> Result<RemoteAddr> {
-        if let Some(&slot) = self.indirections.slots.get(&value) {
+    fn slot(&mut self, holder: Holder, value: u64) -> Result<RemoteAddr> {
+        if let Some(&slot) = self.memory[holder].indirections.slots.get(&value) {
             return Ok(slot);
         }
-        let slot = self.words(&[value])?;
-        self.indirections.slots.insert(value, slot);
+        let slot = self.words(holder, &[value])?;
+        self.memory[holder].indirections.slots.insert(value, slot);
         Ok(slot)
     }
 
-    fn words(&mut self, words: &[u64]) -> Result<RemoteAddr> {
-        let start = self.memory.read_only.take(8 * words.len() as u64, 8)?;
+    fn words(&mut self, holder: Holder, words: &[u64]) -> Result<RemoteAddr> {
+        let start = self.memory.take(holder, Space::ReadOnly, 8 * words.len() as u64, 8)?;
         for (offset, word) in (0..).step_by(8).zip(words) {
             self.aside.put(start.offset(offset), &word.to_le_bytes());
         }
@@ -205,8 +217,8 @@ impl Linker {
     }
 
     /// The address of a new `jmp *slot(%rip)`.
-    pub(super) fn jump_through(&mut self, slot: RemoteAddr) -> Result<RemoteAddr> {
-        let address = self.memory.code.take(8, 8)?;
+    pub(super) fn jump_through(&mut self, holder: Holder, slot: RemoteAddr) -> Result<RemoteAddr> {
+        let address = self.memory.take(holder, Space::Code, 8, 8)?;
         let [a, b, c, d] = call_field(address.offset(2), slot).to_le_bytes();
         self.aside.put(address, &[0xff, 0x25, a, b, c, d, INT3, INT3]);
         Ok(address)

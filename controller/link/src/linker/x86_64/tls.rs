@@ -10,6 +10,7 @@ use super::formula::{Access, Field};
 use super::{Contents, Problem};
 use crate::Result;
 use crate::linker::Linker;
+use crate::linker::memory::{Holder, Space};
 use crate::linker::values::Value;
 use crate::program::TLS_GET_ADDR;
 use crate::program::imports::Import;
@@ -68,6 +69,7 @@ impl Linker {
         access: Access,
         target: Value,
     ) -> Result<Option<u64>, Problem> {
+        let holder = contents.holder;
         let (block, mut offset) = match target {
             Value::ThreadLocal { block, offset } => (block, offset),
             // An undefined weak thread-local is at the thread pointer, as in a native executable.
@@ -93,47 +95,63 @@ impl Linker {
         let argument = [start.module, start.module_offset.wrapping_add(offset)];
         Ok(Some(match access {
             Access::LocalExec => fixed?,
-            Access::InitialExec => self.slot(fixed?)?.0,
+            Access::InitialExec => self.slot(holder, fixed?)?.0,
             Access::BlockOffset => offset.wrapping_sub(self.block_base(block)),
             Access::GeneralDynamic | Access::LocalDynamic => {
                 if distance.is_some_and(|distance| remove_call(contents, field, access, distance).is_some()) {
                     return Ok(None);
                 }
-                let known = self.indirections.tls.arguments.get(&(block, offset)).copied();
-                let address = known.map_or_else(|| self.words(&argument), Ok)?;
-                self.indirections.tls.arguments.insert((block, offset), address);
+                let known = self.tls_tables(holder).arguments.get(&(block, offset)).copied();
+                let address = known.map_or_else(|| self.words(holder, &argument), Ok)?;
+                self.tls_tables(holder).arguments.insert((block, offset), address);
                 address.0
             }
             Access::Descriptor => {
-                let known = self.indirections.tls.descriptors.get(&(block, offset)).copied();
-                let address = known.map_or_else(|| self.descriptor(distance, argument), Ok)?;
-                self.indirections.tls.descriptors.insert((block, offset), address);
+                let known = self.tls_tables(holder).descriptors.get(&(block, offset)).copied();
+                let address = known.map_or_else(|| self.descriptor(holder, distance, argument), Ok)?;
+                self.tls_tables(holder).descriptors.insert((block, offset), address);
                 address.0
             }
         }))
     }
 
-    fn descriptor(&mut self, distance: Option<u64>, [module, offset]: [u64; 2]) -> Result<RemoteAddr, Problem> {
+    fn tls_tables(&mut self, holder: Holder) -> &mut Tables {
+        &mut self.memory[holder].indirections.tls
+    }
+
+    fn descriptor(
+        &mut self,
+        holder: Holder,
+        distance: Option<u64>,
+        [module, offset]: [u64; 2],
+    ) -> Result<RemoteAddr, Problem> {
         if let Some(distance) = distance {
-            let function = self.routine(self.indirections.tls.static_descriptor, STATIC_DESCRIPTOR)?;
-            self.indirections.tls.static_descriptor = Some(function);
-            return Ok(self.words(&[function.0, distance])?);
+            let function =
+                self.routine(holder, self.memory[holder].indirections.tls.static_descriptor, STATIC_DESCRIPTOR)?;
+            self.tls_tables(holder).static_descriptor = Some(function);
+            return Ok(self.words(holder, &[function.0, distance])?);
         }
         let import = self.program.names.find(TLS_GET_ADDR).and_then(|name| self.program.names[name].import);
         let Some(Import::Address(get_address)) = import else {
             return Err(Problem::Malformed("needs `__tls_get_addr`, which the executor lacks"));
         };
-        let function = self.routine(self.indirections.tls.dynamic_descriptor, DYNAMIC_DESCRIPTOR)?;
-        self.indirections.tls.dynamic_descriptor = Some(function);
-        Ok(self.words(&[function.0, module, offset, get_address.0])?)
+        let function =
+            self.routine(holder, self.memory[holder].indirections.tls.dynamic_descriptor, DYNAMIC_DESCRIPTOR)?;
+        self.tls_tables(holder).dynamic_descriptor = Some(function);
+        Ok(self.words(holder, &[function.0, module, offset, get_address.0])?)
     }
 
-    fn routine(&mut self, written: Option<RemoteAddr>, instructions: &[&[u8]]) -> Result<RemoteAddr> {
+    pub(super) fn routine(
+        &mut self,
+        holder: Holder,
+        written: Option<RemoteAddr>,
+        instructions: &[&[u8]],
+    ) -> Result<RemoteAddr> {
         if let Some(address) = written {
             return Ok(address);
         }
         let code = instructions.concat();
-        let address = self.memory.code.take(code.len() as u64, 16)?;
+        let address = self.memory.take(holder, Space::Code, code.len() as u64, 16)?;
         self.aside.put(address, &code);
         Ok(address)
     }

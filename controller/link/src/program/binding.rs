@@ -1,0 +1,243 @@
+//! Finds the units that a load needs, and binds their symbols for good.
+//!
+//! Until its unit is loaded, a symbol stands for whatever holds its name. From then on it stays as it is, so that
+//! functions compiled at different times agree. Only a name that nothing supplied is bound later.
+
+use super::names::NameId;
+use super::unit::{Body, Link, Stage};
+use super::{Namespace, Program};
+use crate::{Binding, SymbolRef, UnitId};
+
+impl Program {
+    /// Whether something has turned up that loaded code lacks. The next load binds it.
+    pub fn awaited(&self) -> bool {
+        !self.supplied.is_empty()
+    }
+
+    /// The symbol that a reference binds to, or else the name whose stub or import it stands for.
+    pub(crate) fn bound(&self, symbol: SymbolRef) -> Result<SymbolRef, NameId> {
+        let link = match self.symbol(symbol).link {
+            Link::Name(name) if symbol.unit == UnitId::RUNTIME => self.runtime_link(name),
+            Link::Name(name) if !self.is_loaded(symbol.unit) => self.link_for(symbol, name),
+            link => link,
+        };
+        match link {
+            Link::Own => Ok(symbol),
+            Link::Other(other) => Ok(other),
+            Link::Name(name) | Link::Stub(name) | Link::Import(name) => Err(name),
+        }
+    }
+
+    /// Every module shares the runtime, so it is never bound, and loads nothing.
+    fn runtime_link(&self, id: NameId) -> Link {
+        let name = &self.names[id];
+        let usable = name.definition.filter(|found| self.unit(found.unit).stage == Stage::Loaded && !name.replaceable);
+        usable.map_or(Link::Name(id), Link::Other)
+    }
+
+    /// What a symbol would be bound to now.
+    fn link_for(&self, this: SymbolRef, id: NameId) -> Link {
+        let (unit, symbol, name) = (self.unit(this.unit), self.symbol(this), &self.names[id]);
+        match name.definition {
+            _ if name.replaceable => Link::Stub(id),
+            Some(held) if held == this => Link::Own,
+            Some(held) if self.unit(held.unit).overrides => Link::Other(held),
+            _ if symbol.binding == Binding::Global && unit.defines(symbol) && symbol.group.is_none() => Link::Own,
+            Some(held) if unit.namespace != Namespace::MAIN && symbol.binding.is_undefined() => {
+                Link::Other(self.shadowed_in(id, unit.namespace).unwrap_or(held))
+            }
+            Some(held) => Link::Other(held),
+            None => Link::Name(id),
+        }
+    }
+
+    pub(crate) fn unloaded(&self) -> Vec<UnitId> {
+        self.unloaded.values().copied().collect()
+    }
+
+    /// Marks as loaded `roots`, the units that loaded code awaits, and all that they lead to. Binds their references to
+    /// one another and to loaded units, and lists them in the order in which they were added.
+    pub(crate) fn begin_load(&mut self, roots: &[UnitId]) -> crate::Result<Vec<UnitId>> {
+        roots.iter().try_for_each(|&unit| self.check_present(unit))?;
+        let mut units = Vec::new();
+        let awaited: Vec<_> = self.supplied.iter().filter_map(|&name| self.names[name].definition).collect();
+        for unit in roots.iter().copied().chain(awaited.iter().map(|symbol| symbol.unit)) {
+            self.enlist(unit, &mut units);
+        }
+        let mut visited = 0;
+        while let Some(&unit) = units.get(visited) {
+            visited += 1;
+            self.choose_groups(unit);
+            for (symbol, name) in self.shared_symbols(unit) {
+                self.enlist_target(symbol, name, &mut units);
+            }
+            self.override_locals(unit, &mut units);
+        }
+        units.sort_unstable_by_key(|&unit| self.unit(unit).order);
+        for &unit in &units {
+            self.shared_symbols(unit).for_each(|(symbol, name)| self.bind(symbol, name));
+        }
+        Ok(units)
+    }
+
+    /// The same for one object of a loaded module's asm, alone. False if the module is not loaded.
+    pub(crate) fn begin_late_load(&mut self, unit: UnitId) -> bool {
+        if self.is_loaded(unit) || !self.is_loaded(self.head(unit)) {
+            return false;
+        }
+        self.enlist(unit, &mut Vec::new());
+        self.choose_groups(unit);
+        self.shared_symbols(unit).for_each(|(symbol, name)| self.bind(symbol, name));
+        true
+    }
+
+    fn enlist(&mut self, unit: UnitId, units: &mut Vec<UnitId>) {
+        if self.unit(unit).stage != Stage::Added {
+            return;
+        }
+        let first = units.len();
+        units.extend(self.family(unit).filter(|&member| !self.is_loaded(member)));
+        for &member in &units[first..] {
+            self.unit_mut(member).stage = Stage::Loaded;
+            self.unloaded.remove(&self.unit(member).order.clone());
+        }
+    }
+
+    fn enlist_target(&mut self, symbol: SymbolRef, name: NameId, units: &mut Vec<UnitId>) {
+        let target = match self.link_for(symbol, name) {
+            _ if !matches!(self.symbol(symbol).link, Link::Name(_)) => None,
+            Link::Other(other) => Some(other),
+            Link::Stub(_) if self.symbol(symbol).binding.is_undefined() || self.is_overridden(name) => {
+                self.names[name].definition
+            }
+            _ => None,
+        };
+        if let Some(target) = target {
+            self.enlist(target.unit, units);
+        }
+    }
+
+    fn is_overridden(&self, name: NameId) -> bool {
+        self.names[name].definition.is_some_and(|held| self.unit(held.unit).overrides)
+    }
+
+    /// Keeps each comdat group that no loaded unit has, and discards the rest.
+    fn choose_groups(&mut self, id: UnitId) {
+        let unit = &mut self.units[id.0 as usize];
+        for (group, &name) in unit.groups.iter_mut().zip(&unit.group_names) {
+            group.discarded = self.names[name].has_group;
+        }
+        unit.group_names.iter().for_each(|&name| self.names[name].has_group = true);
+        for (this, name) in self.shared_symbols(id) {
+            let symbol = self.symbol(this);
+            if self.unit(id).discards(symbol.group) {
+                self.withdraw(name, this);
+            } else if symbol.is_interchangeable() {
+                self.prefer(name, this);
+            }
+        }
+    }
+
+    fn override_locals(&mut self, unit: UnitId, units: &mut Vec<UnitId>) {
+        if self.overriding == 0 {
+            return;
+        }
+        for index in 0..self.unit(unit).symbols.len() as u32 {
+            let this = SymbolRef { unit, index };
+            if let (Binding::Local, Body::Function { .. }) = (self.symbol(this).binding, self.symbol(this).body)
+                && let Some(held) = self.find(self.name(this)).filter(|held| self.unit(held.unit).overrides)
+            {
+                self.symbol_mut(this).link = Link::Other(held);
+                self.enlist(held.unit, units);
+                self.depend(unit, held.unit, true);
+            }
+        }
+    }
+
+    /// Binds a symbol if some unit defines its name.
+    fn bind(&mut self, symbol: SymbolRef, name: NameId) {
+        if !matches!(self.symbol(symbol).link, Link::Name(_)) {
+            return;
+        }
+        let link = self.link_for(symbol, name);
+        match link {
+            Link::Other(other) if !self.is_loaded(other.unit) => return,
+            Link::Other(other) => self.depend(symbol.unit, other.unit, !self.symbol(other).is_interchangeable()),
+            Link::Stub(_) => self.names[name].has_stub = true,
+            _ => {}
+        }
+        self.symbol_mut(symbol).link = link;
+    }
+
+    /// Binds a symbol that no loaded unit defines to the libraries, or notes that its unit lacks it.
+    pub(crate) fn bind_outside(&mut self, symbol: SymbolRef, name: NameId) {
+        if self.names[name].definition.is_some() {
+            self.note_lack(symbol.unit, name);
+            self.supplied.insert(name);
+        } else if self.names[name].import.is_some() || self.symbol(symbol).binding == Binding::WeakUndefined {
+            self.names[name].importers += 1;
+            self.symbol_mut(symbol).link = Link::Import(name);
+        } else {
+            self.note_lack(symbol.unit, name);
+        }
+    }
+
+    pub(crate) fn note_lack(&mut self, unit: UnitId, name: NameId) {
+        if self.lacking.insert((name, unit)) {
+            self.unit_mut(unit).lacks.push(name);
+        }
+    }
+
+    /// Some unit now defines a name, so the executor need not be asked.
+    pub(super) fn note_defined(&mut self, name: NameId) {
+        if !self.names[name].is_runtime {
+            self.unasked.remove(&name);
+            self.absent.remove(&name);
+        }
+        self.note_supplied(name);
+    }
+
+    pub(super) fn note_supplied(&mut self, name: NameId) {
+        if self.lackers(name).next().is_some() {
+            self.supplied.insert(name);
+        }
+    }
+
+    fn lackers(&self, name: NameId) -> impl Iterator<Item = UnitId> {
+        self.lacking.range((name, UnitId(0))..=(name, UnitId(u32::MAX))).map(|&(_, unit)| unit)
+    }
+
+    /// Binds what loaded units lacked and can now have, and lists those units.
+    pub(crate) fn bind_supplied(&mut self) -> Vec<UnitId> {
+        let mut mended = Vec::new();
+        for name in std::mem::take(&mut self.supplied) {
+            match self.names[name].definition.map(|held| self.unit(held.unit).stage) {
+                Some(Stage::Added) => _ = self.supplied.insert(name),
+                Some(Stage::Failed) => {}
+                None if self.names[name].import.is_none() => {}
+                Some(Stage::Loaded) | None => {
+                    let first = mended.len();
+                    mended.extend(self.lackers(name));
+                    mended[first..].iter().for_each(|&unit| _ = self.lacking.remove(&(name, unit)));
+                }
+            }
+        }
+        mended.sort_unstable();
+        mended.dedup();
+        for &unit in &mended {
+            for (symbol, name) in self.shared_symbols(unit) {
+                if !self.lacking.contains(&(name, unit)) {
+                    self.bind(symbol, name);
+                    if matches!(self.symbol(symbol).link, Link::Name(_)) {
+                        self.bind_outside(symbol, name);
+                    }
+                }
+            }
+        }
+        mended
+    }
+
+    pub(crate) fn mark_failed(&mut self, unit: UnitId) {
+        self.unit_mut(unit).stage = Stage::Failed;
+    }
+}
