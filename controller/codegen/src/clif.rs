@@ -34,6 +34,8 @@ pub struct Traits {
     pub strict_fp: bool,
     pub never_inline: bool,
     pub always_inline: bool,
+    /// Its module's, which says how much is inlined into it.
+    pub level: farjit_ir::Level,
 }
 
 /// What a call or a `symbol_value` refers to.

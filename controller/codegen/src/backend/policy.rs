@@ -1,6 +1,7 @@
 //! Every threshold that decides how much effort a function gets.
 
 use cranelift_codegen::ir::Function;
+use farjit_ir::Level;
 
 /// When baseline code asks to be optimised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,6 +65,15 @@ pub fn guessed_share(loop_depth: usize) -> f64 {
 
 pub const MAX_INLINING_DEPTH: usize = 6;
 pub const MAX_ALWAYS_INLINED_INSTRUCTIONS: usize = 1_000;
+
+/// What a level multiplies the next two limits by, for callees that are not `alwaysinline`.
+pub fn inlining_effort(level: Level) -> usize {
+    match level {
+        Level::O0 | Level::O1 => 0,
+        Level::O2 => 1,
+        Level::O3 => 3,
+    }
+}
 
 /// How many instructions inlining may add to a function.
 pub fn inlining_budget(instructions: usize) -> usize {

@@ -42,6 +42,11 @@ pub fn body(module: &Module, body: &Body) -> String {
     Names::new(module).function(body.function, Some(body))
 }
 
+/// Shows a type in full, as IR text spells it.
+pub fn ty(module: &Module, ty: Type) -> String {
+    Names { module, unnamed: Vec::new(), blanked: None }.ty(ty).to_string()
+}
+
 /// Shows a constant with its globals left blank and its types abridged, and lists those globals in order.
 pub(crate) fn shape(module: &Module, Initializer { values, root }: &Initializer) -> (String, Vec<GlobalId>) {
     let names = Names { module, unnamed: Vec::new(), blanked: Some(RefCell::default()) };

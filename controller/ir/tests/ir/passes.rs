@@ -33,7 +33,8 @@ fn a_pass_adds_globals_and_rewrites_only_what_is_decoded() {
 
 #[test]
 fn the_verifier_names_the_pass_at_fault() {
-    let faults: [(fn(&mut Body), &str); 5] = [
+    type Fault = fn(&mut Body);
+    let faults: [(Fault, &str); 5] = [
         (|body| body.insts.swap(0, 1), "does not end with its only terminator"),
         (|body| body.insts[1].op = Op::Return(Some(Value(99))), "a value that does not exist"),
         (|body| body.insts[1].op = Op::Jump(Block(7)), "a block that does not exist"),

@@ -27,14 +27,15 @@ pub fn inline_hot_calls(clif: &mut Clif, profile: &mut Profile, calls: Option<u3
     let instructions = function.dfg.num_insts();
     let work: f64 = blocks.iter().map(|&b| profile.counts[b] * function.layout.block_insts(b).count() as f64).sum();
     let frame_budget = policy::max_frame_growth(calls, function.fixed_stack_size());
+    let effort = policy::inlining_effort(clif.traits.level);
     let (sites, bodies, slots) = Default::default();
     let mut inliner =
         Inliner { clif, profile, callees, sites, bodies, slots, frame_budget, next_origin: origins::FIRST_INLINED };
     inliner.find_sites(&blocks, 0);
 
-    let mut budget = policy::inlining_budget(instructions);
+    let mut budget = policy::inlining_budget(instructions) * effort.max(1);
     while let Some(site) = inliner.sites.pop() {
-        let limit = policy::max_inlined_instructions(site.count() / work, instructions).min(budget);
+        let limit = (policy::max_inlined_instructions(site.count() / work, instructions) * effort).min(budget);
         let Some(body) = inliner.body(site.symbol, limit) else { continue };
         let limit =
             if body.clif.traits.always_inline { policy::MAX_ALWAYS_INLINED_INSTRUCTIONS.min(budget) } else { limit };

@@ -121,6 +121,7 @@ pub fn lower(
         handles_own_frame,
         strict_fp: flags.contains(FunctionFlags::STRICT_FP),
         never_inline: handles_own_frame || lowering.sees_frame || flags.contains(FunctionFlags::NO_INLINE),
+        level: unit.module.level,
         always_inline: flags.contains(FunctionFlags::ALWAYS_INLINE),
     };
     let exceptions = lowering.exceptions()?;
