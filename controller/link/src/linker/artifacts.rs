@@ -48,6 +48,7 @@ impl Linker {
         }
         let supplied = artifact.sections.iter().map(|section| section.bytes.len()).sum();
         self.register_frames(owner.unit, holder, supplied, &mut frames, writes)?;
+        host.linked(&self.program, owner, artifact, sections[0]);
         Ok(Linked { sections })
     }
 

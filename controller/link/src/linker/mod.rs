@@ -46,6 +46,9 @@ pub trait Host {
 
     /// Has the executor write to its private memory. See [`Linker::share_pages`].
     fn write(&mut self, at: RemoteAddr, bytes: &[u8]) -> Result<(), HostError>;
+
+    /// Hears where an artifact of a function has gone, before the writes that put it there are applied.
+    fn linked(&mut self, _program: &Program, _function: SymbolRef, _artifact: &Artifact, _at: RemoteAddr) {}
 }
 
 /// What must run for the units that were just loaded, each list first to last.

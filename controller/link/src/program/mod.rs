@@ -152,6 +152,11 @@ impl Program {
         &self.unit(unit).file
     }
 
+    pub fn loaded_objects(&self) -> impl Iterator<Item = UnitId> {
+        let is_loaded_object = |(_, unit): &(_, &Unit)| unit.object.is_some() && unit.stage == Stage::Loaded;
+        self.units.iter().filter(is_loaded_object).map(|(index, _)| UnitId(index as u32))
+    }
+
     /// The file that a unit was read from, if it is an object.
     pub fn object_bytes(&self, unit: UnitId) -> Option<&[u8]> {
         Some(self.unit(unit).object.as_ref()?.file())
