@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod corpus;
+mod far;
 mod measure;
 mod memory;
 mod race;

@@ -10,7 +10,7 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use crate::{Result, memory};
+use crate::{Result, far, memory};
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
@@ -20,6 +20,8 @@ pub enum Quantity {
     Milliseconds,
     /// The sum of the peak resident sizes of all its processes. Pages that they share count once for each.
     Mebibytes,
+    /// How often a run on a far executor waited for the other side.
+    RoundTrips,
 }
 
 /// Fails unless the command succeeds and prints `expected`.
@@ -51,6 +53,7 @@ pub fn measure(mut command: Command, quantity: Quantity, expected: &str) -> Resu
     }
     Ok(match kibibytes {
         Some(kibibytes) => kibibytes.map_err(|error| format!("cannot trace it: {error}"))? as f64 / 1024.0,
+        None if quantity == Quantity::RoundTrips => far::round_trips(&String::from_utf8_lossy(&output.stderr))?,
         None => elapsed.as_secs_f64() * 1e3,
     })
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::corpus::Program;
+use crate::far::FarMachine;
 use crate::measure::{measure, with_cores};
 use crate::runners::{Runner, Tools};
 use crate::tables::Table;
@@ -25,22 +26,25 @@ struct Entrant {
 pub fn race(table: &Table, program: &Program, tools: &Tools, runs: u32) -> Result<Figures> {
     let expected = read(&program.file(&format!("{}.out", table.work)))?;
     let caches = tempfile::tempdir()?;
+    let far =
+        table.runners.iter().any(|runner| runner.is_far()).then(|| FarMachine::start(&tools.farjit)).transpose()?;
     let run = |runner: Runner, cache: &str| {
-        let mut command = tools.command(runner, program, table.form);
+        let (_proxy, route) = far.as_ref().filter(|_| runner.is_far()).map(FarMachine::route).unzip();
+        let mut command = tools.command(runner, program, table.form, &route.unwrap_or_default());
         command.env("WORK", table.work).env("FARJIT_CACHE_DIR", caches.path().join(cache));
         let outcome = with_cores(runner.cores(), || measure(command, table.quantity, &expected));
         outcome.inspect_err(|error| eprintln!("{} fails under {}: {error}", program.name, runner.heading())).ok()
     };
 
-    let enter = |runner| {
-        let is_ready = runner != Runner::FarjitWarm || (0..WARMING_RUNS).all(|_| run(runner, "warm").is_some());
+    let enter = |runner: Runner| {
+        let is_ready = !runner.is_warm() || (0..WARMING_RUNS).all(|_| run(runner, "warm").is_some());
         Entrant { runner, samples: is_ready.then(Vec::new), spent: Duration::ZERO }
     };
     let mut entrants: Vec<_> = tools.available(table.runners).into_iter().map(enter).collect();
     for turn in 0..runs {
         for (index, entrant) in entrants.iter_mut().enumerate() {
             let Some(samples) = entrant.samples.as_mut().filter(|_| entrant.spent < ENOUGH) else { continue };
-            let cache = if entrant.runner == Runner::FarjitWarm { "warm".into() } else { format!("{turn}-{index}") };
+            let cache = if entrant.runner.is_warm() { "warm".into() } else { format!("{turn}-{index}") };
             let start = Instant::now();
             match run(entrant.runner, &cache) {
                 Some(sample) => samples.push(sample),

@@ -31,6 +31,7 @@ impl<'a> Report<'a> {
         let unit = match table.quantity {
             Quantity::Milliseconds => "ms",
             Quantity::Mebibytes => "MiB",
+            Quantity::RoundTrips => "round trips",
         };
         println!("\n### {}\n", table.title);
         let headings =

@@ -19,6 +19,9 @@ pub enum Runner {
     FarjitWarm,
     FarjitOneCore,
     FarjitTwoCores,
+    /// With the executor a round trip of 10 ms away.
+    FarjitFar,
+    FarjitFarWarm,
     Lli,
     LliO0,
     LliLazy,
@@ -36,6 +39,8 @@ impl Runner {
             Self::FarjitWarm => "farjit, warm",
             Self::FarjitOneCore => "farjit, one core",
             Self::FarjitTwoCores => "farjit, two cores",
+            Self::FarjitFar => "farjit, remote",
+            Self::FarjitFarWarm => "farjit, remote and warm",
             Self::Lli => "lli",
             Self::LliO0 => "lli, MCJIT -O0",
             Self::LliLazy => "lli, lazy",
@@ -50,6 +55,14 @@ impl Runner {
         matches!(self, Self::Lli | Self::LliO0 | Self::LliLazy | Self::LliRemote | Self::Tpde | Self::Jitlink)
     }
 
+    pub fn is_warm(self) -> bool {
+        matches!(self, Self::FarjitWarm | Self::FarjitFarWarm)
+    }
+
+    pub fn is_far(self) -> bool {
+        matches!(self, Self::FarjitFar | Self::FarjitFarWarm)
+    }
+
     pub fn cores(self) -> Option<usize> {
         match self {
             Self::FarjitOneCore => Some(1),
@@ -62,7 +75,7 @@ impl Runner {
 pub struct Tools {
     /// The folder of LLVM's programs.
     pub llvm: PathBuf,
-    farjit: PathBuf,
+    pub farjit: PathBuf,
     tpde: Option<PathBuf>,
     orc_runtime: PathBuf,
 }
@@ -83,8 +96,8 @@ impl Tools {
         runners.iter().copied().filter(|&runner| runner != Runner::Tpde || self.tpde.is_some()).collect()
     }
 
-    /// `form` is the extension of the file to run.
-    pub fn command(&self, runner: Runner, program: &Program, form: &str) -> Command {
+    /// `form` is the extension of the file to run, and `route` the flags that lead to a far executor.
+    pub fn command(&self, runner: Runner, program: &Program, form: &str, route: &[OsString]) -> Command {
         let libraries =
             |option: &'static str| program.libraries.iter().map(move |library| format!("{option}={library}"));
         let start = |tool: &Path, words: &[OsString], option, form| {
@@ -97,6 +110,9 @@ impl Tools {
             Runner::Native => Command::new(program.file("native")),
             Runner::Farjit | Runner::FarjitWarm | Runner::FarjitOneCore | Runner::FarjitTwoCores => {
                 start(&self.farjit, &["run".into()], "--dlopen", form)
+            }
+            Runner::FarjitFar | Runner::FarjitFarWarm => {
+                start(&self.farjit, &[&["run".into()], route].concat(), "--dlopen", form)
             }
             Runner::Lli => lli(&[]),
             // Only MCJIT honours -O0.

@@ -97,4 +97,26 @@ pub const TABLES: &[Table] = &[
     Table { name: "long-O0", title: "Long jobs from -O0 bitcode, empty cache", work: "long", ..UNOPTIMISED },
     Table { name: "cores", title: "Short jobs on one core and on two, empty cache", ..CORES },
     Table { name: "long-cores", title: "Long jobs on one core and on two, empty cache", work: "long", ..CORES },
+    Table {
+        name: "remote",
+        title: "Short jobs with the executor a round trip of 10 ms away, against lli on one machine",
+        runners: &[Farjit, FarjitFar, FarjitFarWarm, LliO0],
+        ratios: &[Ratio { heading: "lli / farjit, remote", of: &[LliO0], to: FarjitFar }],
+        ..AGAINST_LLI
+    },
+    Table {
+        name: "round-trips",
+        title: "Round trips that those jobs wait for, with TCP's and TLS's",
+        quantity: Quantity::RoundTrips,
+        runners: &[FarjitFar, FarjitFarWarm],
+        ..BASE
+    },
+    Table {
+        name: "long-remote",
+        title: "Long jobs with the executor a round trip of 10 ms away, empty cache",
+        work: "long",
+        runners: &[Farjit, FarjitFar],
+        ratios: &[Ratio { heading: "remote / local", of: &[FarjitFar], to: Farjit }],
+        ..BASE
+    },
 ];
