@@ -16,6 +16,23 @@ use tempfile::TempDir;
 pub const FARJIT: &str = env!("CARGO_BIN_EXE_farjit");
 const DEADLINE: Duration = Duration::from_secs(120);
 
+/// A module's test functions, as trials named after them.
+macro_rules! trials {
+    ($($test:ident),* $(,)?) => {
+        pub fn trials() -> Vec<libtest_mimic::Trial> {
+            let group = module_path!().rsplit("::").next().unwrap();
+            vec![$(crate::support::trial(group, stringify!($test), $test)),*]
+        }
+    };
+}
+
+pub fn trial(group: &str, name: &str, test: impl FnOnce() + Send + 'static) -> libtest_mimic::Trial {
+    libtest_mimic::Trial::test(format!("{group}::{name}"), || {
+        test();
+        Ok(())
+    })
+}
+
 /// A file or folder under `tests/`.
 pub fn test_path(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join("tests").join(relative)
@@ -25,9 +42,8 @@ pub fn test_path(relative: &str) -> PathBuf {
 pub fn trial_per_file(folder: &str, test: fn(&Path)) -> Vec<libtest_mimic::Trial> {
     let mut files: Vec<_> = fs::read_dir(test_path(folder)).unwrap().map(|entry| entry.unwrap().path()).collect();
     files.sort();
-    let trial =
-        |file: PathBuf| crate::trial(folder, &file.file_name().unwrap().display().to_string(), move || test(&file));
-    files.into_iter().map(trial).collect()
+    let run = |file: PathBuf| trial(folder, &file.file_name().unwrap().display().to_string(), move || test(&file));
+    files.into_iter().map(run).collect()
 }
 
 /// The text after each `; key:` or `// key:` that starts a line of `file`.

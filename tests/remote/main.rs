@@ -1,0 +1,33 @@
+//! Tests of executors on other machines, all of which are this one: traffic stays on loopback.
+
+#[macro_use]
+#[path = "../command/support.rs"]
+#[expect(dead_code, reason = "other test targets use the rest")]
+mod support;
+
+mod faults;
+mod identities;
+mod latency;
+mod machine;
+#[path = "../command/native.rs"]
+mod native;
+mod programs;
+mod proxy;
+mod pull;
+mod push;
+mod terms;
+
+use libtest_mimic::Arguments;
+
+fn main() {
+    let groups = [
+        faults::trials,
+        identities::trials,
+        latency::trials,
+        programs::trials,
+        pull::trials,
+        push::trials,
+        terms::trials,
+    ];
+    libtest_mimic::run(&Arguments::from_args(), groups.iter().flat_map(|trials| trials()).collect()).exit();
+}
