@@ -33,7 +33,7 @@ pub fn faults(modules: &Modules, features: CpuFeatures, options: &Options) -> Ve
             faults.lock().unwrap_or_else(PoisonError::into_inner).push((symbol, fault));
         }
     };
-    in_parallel(&symbols, allowed_cpus(), || Pipeline::new(features, &stats), check);
+    in_parallel(&symbols, allowed_cpus(), || Pipeline::new(features, options, &stats), check);
     let mut faults = faults.into_inner().unwrap_or_else(PoisonError::into_inner);
     faults.sort_by_key(|&(symbol, _)| symbol);
     faults.into_iter().map(|(_, fault)| fault).collect()

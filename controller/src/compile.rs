@@ -1,5 +1,7 @@
 //! The steps from an IR function to an artifact. They know nothing of addresses or of the running program.
 
+pub mod untrusted;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use farjit_codegen::Clif;
@@ -12,12 +14,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::load::{Frontend, Function, Unit};
 use crate::stats::{Count, Phase};
-use crate::{Result, Stats};
+use crate::{Options, Result, Stats};
 
 /// One thread's compilers.
 pub struct Pipeline<'a> {
     compiler: Compiler,
     features: CpuFeatures,
+    options: &'a Options,
     stats: &'a Stats,
 }
 
@@ -50,8 +53,8 @@ impl Code {
 }
 
 impl<'a> Pipeline<'a> {
-    pub fn new(features: CpuFeatures, stats: &'a Stats) -> Self {
-        Self { compiler: Compiler::new(features), features, stats }
+    pub fn new(features: CpuFeatures, options: &'a Options, stats: &'a Stats) -> Self {
+        Self { compiler: Compiler::new(features), features, options, stats }
     }
 
     /// Does some work on `function`, so that a panic is only that function's error.
@@ -66,7 +69,10 @@ impl<'a> Pipeline<'a> {
     pub fn decode<'f>(&self, function: &'f Function) -> Result<Decoded<'f>> {
         match &*function.unit {
             Unit::Ir(unit) => {
-                let (body, cfg) = self.stats.time(Phase::Decode, || unit.module().body(function.id()))?;
+                let module = unit.module();
+                self.admit(function, || untrusted::admit_encoding(module, function.id()))?;
+                let (body, cfg) = self.stats.time(Phase::Decode, || module.body(function.id()))?;
+                self.admit(function, || untrusted::admit_body(module, &body))?;
                 Ok(Decoded::Ir(unit, body, cfg))
             }
             Unit::Clif(frontend) => Ok(Decoded::Clif(&**frontend)),
@@ -74,12 +80,22 @@ impl<'a> Pipeline<'a> {
     }
 
     pub fn lower(&self, function: &Function, decoded: Decoded<'_>, environment: &dyn Environment) -> Result<Clif> {
-        self.stats.time(Phase::Lower, || match decoded {
+        let clif = self.stats.time(Phase::Lower, || match decoded {
             Decoded::Ir(unit, body, cfg) => {
                 unit.function(body, cfg, environment).map_err(|error| function.blame(error))
             }
             Decoded::Clif(frontend) => frontend.clif(function.symbol.index),
-        })
+        })?;
+        self.admit(function, || untrusted::admit_clif(&clif))?;
+        Ok(clif)
+    }
+
+    /// Makes a check that only untrusted code needs.
+    fn admit(&self, function: &Function, check: impl FnOnce() -> farjit_ir::Result<()>) -> Result<()> {
+        if !self.options.untrusted {
+            return Ok(());
+        }
+        untrusted::admit_more(self.options, self.stats).and_then(|()| check()).map_err(|error| function.blame(error))
     }
 
     /// Compiles in one pass if that can be done, and otherwise with Cranelift.

@@ -65,7 +65,7 @@ impl Jit {
     /// Adds a file of IR or an object. C, C++ and Rust source goes through the installed compiler first.
     pub fn add_file(&self, path: impl AsRef<Path>) -> Result<ModuleHandle> {
         let (path, name) = (path.as_ref(), path.as_ref().display().to_string());
-        let compiled = if self.engine.options.untrusted { None } else { compile_source(path, SOURCE_LEVEL)? };
+        let compiled = compile_source(path, SOURCE_LEVEL, &self.engine.options)?;
         let read = || std::fs::read(path).map_err(|error| Error::io(&format!("read {name}"), error));
         self.add(Input::new(&name, compiled.map_or_else(read, Ok)?))
     }

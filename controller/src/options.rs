@@ -1,6 +1,7 @@
 //! What a user may choose about compiling.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::{Cache, Cpu, Error, LikelyCallees, Result, SpeculationQuery, tools};
 
@@ -23,8 +24,10 @@ pub struct Options {
     pub library_symbols: bool,
     /// Where compiled code is kept between runs.
     pub cache: Option<Cache>,
-    /// Nothing that a module says then makes the controller open a file or start a program.
+    /// Nothing that a module says then makes the controller open a file or start a program, and its size is limited.
     pub untrusted: bool,
+    /// How long untrusted modules may take to compile, summed over all threads. After that, compiles fail.
+    pub untrusted_compile_time: Duration,
 }
 
 impl Default for Options {
@@ -39,6 +42,7 @@ impl Default for Options {
             library_symbols: true,
             cache: None,
             untrusted: false,
+            untrusted_compile_time: Duration::from_secs(60),
         }
     }
 }
@@ -47,7 +51,7 @@ impl Options {
     /// Runs the assembler, which reads any file that `source` names.
     pub(crate) fn assemble(&self, source: &str) -> Result<Vec<u8>> {
         if self.untrusted {
-            return Err(Error::from(farjit_ir::Error::unsupported("assembly in untrusted code")));
+            return Err(Error::from(farjit_ir::Error::unsupported("untrusted code that needs the assembler")));
         }
         tools::assemble(source)
     }

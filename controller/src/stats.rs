@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 macro_rules! figures {
     ($kind:ident, $labels:ident: $($name:ident $label:literal)*) => {
@@ -55,6 +55,12 @@ pub struct Stats {
 impl Stats {
     pub(crate) fn add(&self, count: Count, by: usize) {
         self.counts[count as usize].fetch_add(by as u64, Ordering::Relaxed);
+    }
+
+    /// The time spent on functions and variables so far.
+    pub(crate) fn compiling(&self) -> Duration {
+        let phases = [Phase::Decode, Phase::Lower, Phase::Inline, Phase::Baseline, Phase::Cranelift];
+        Duration::from_nanos(phases.map(|phase| self.nanoseconds[phase as usize].load(Ordering::Relaxed)).iter().sum())
     }
 
     pub(crate) fn time<T>(&self, phase: Phase, work: impl FnOnce() -> T) -> T {

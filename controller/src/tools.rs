@@ -8,14 +8,16 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::{Error, Result};
+use crate::{Error, Options, Result};
 
 /// The versions whose bitcode the reader knows.
 const CLANG_VERSIONS: std::ops::RangeInclusive<u32> = 13..=22;
 
 /// Compiles a C, C++ or Rust file to bitcode with the installed compiler, whose diagnostics go to standard error.
 /// Any other kind of file, as told by its extension, gives `None`.
-pub fn compile_source(path: &Path, level: u8) -> Result<Option<Vec<u8>>> {
+///
+/// A compiler reads whatever files its source names, so with [`Options::untrusted`] source is refused.
+pub fn compile_source(path: &Path, level: u8, options: &Options) -> Result<Option<Vec<u8>>> {
     let mut command;
     match path.extension().and_then(|extension| extension.to_str()) {
         Some(extension @ ("c" | "cpp" | "cc" | "cxx")) => {
@@ -29,6 +31,10 @@ pub fn compile_source(path: &Path, level: u8) -> Result<Option<Vec<u8>>> {
             command.arg(format!("-Copt-level={level}"));
         }
         _ => return Ok(None),
+    }
+    if options.untrusted {
+        let why = "untrusted source, whose compiler could read any file; compile it to IR or an object first";
+        return Err(farjit_ir::Error::unsupported(why).in_file(&path.display().to_string()).into());
     }
     // Both compilers would take these for a flag or a file of flags.
     let misleading = matches!(path.as_os_str().as_encoded_bytes(), [b'-' | b'@', ..]);

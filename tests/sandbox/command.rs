@@ -156,3 +156,12 @@ fn a_sandboxed_program_cannot_start_threads_without_end() {
     folder.run("--sandbox attempts.bc threads 1024").fails(137, "limit on threads");
     folder.run("attempts.bc threads 1024").prints("done");
 }
+
+#[test]
+fn a_named_library_is_loaded_before_the_sandbox() {
+    let folder = Folder::new();
+    folder.write("libanswer.so", compile("c", "int answer(void) { return 42; }", "-shared -fPIC"));
+    let source = "int answer(void), printf(char *, ...); int main() { printf(\"%d\", answer()); }";
+    folder.write("asks.bc", bitcode("c", source));
+    folder.run("--sandbox --dlopen=./libanswer.so asks.bc").prints("42");
+}

@@ -2,6 +2,7 @@
 
 mod command;
 mod forbidden;
+mod modules;
 mod support;
 
 use std::fs::File;

@@ -8,7 +8,9 @@ use farjit_protocol::{RemoteAddr, Reply, Request, Writes};
 use rustc_hash::FxHashMap;
 
 use super::{Engine, State};
+use crate::compile::untrusted;
 use crate::load::Modules;
+use crate::stats::Phase;
 use crate::{Result, libraries};
 
 /// What came of each piece of inline assembly, by its module and text.
@@ -58,7 +60,13 @@ struct Surroundings<'a> {
 
 impl Host for Surroundings<'_> {
     fn variable(&mut self, symbol: SymbolRef) -> Result<Artifact, HostError> {
-        Ok(self.modules.get(symbol.unit).ok_or("the variable is in no module")?.variable(symbol.index)?)
+        let Engine { options, stats, .. } = self.engine;
+        let unit = self.modules.get(symbol.unit).ok_or("the variable is in no module")?;
+        if !options.untrusted {
+            return Ok(unit.variable(symbol.index)?);
+        }
+        untrusted::admit_more(options, stats)?;
+        Ok(stats.time(Phase::Lower, || unit.variable(symbol.index))?)
     }
 
     fn ask(&mut self, requests: Vec<Request>) -> Result<Vec<Reply>, HostError> {

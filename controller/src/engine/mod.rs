@@ -153,6 +153,6 @@ impl Engine {
     }
 
     pub fn pipeline(&self) -> Pipeline<'_> {
-        Pipeline::new(self.features, &self.stats)
+        Pipeline::new(self.features, &self.options, &self.stats)
     }
 }

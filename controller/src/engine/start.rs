@@ -60,7 +60,7 @@ impl Engine {
             program.interpose(state.linker.program().name(symbol), address);
         }
         let mut requests = Vec::new();
-        if libraries.may_want_exports(state.linker.program()) {
+        if !self.executor.handshake()?.sandboxed && libraries.may_want_exports(state.linker.program()) {
             requests.push(Request::LoadImage(state.linker.export_library(&exports)));
         }
         drop(state);

@@ -16,7 +16,7 @@ pub struct Check {
 }
 
 pub fn check(arguments: &Check) -> Result<ExitCode> {
-    let input = input::read(&arguments.file, Namespace::MAIN, DEFAULT_LEVEL)?;
+    let input = input::read(&arguments.file, Namespace::MAIN, DEFAULT_LEVEL, &farjit::Options::default())?;
     // The executor runs nothing, but says what the target is.
     let faults = Jit::builder().check(&input)?;
     faults.iter().for_each(report);

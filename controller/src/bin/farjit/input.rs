@@ -4,17 +4,17 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use farjit::{Error, Input, Namespace, Result, Source};
+use farjit::{Error, Input, Namespace, Options, Result, Source};
 
 use crate::mapping;
 
 /// Source files are compiled at `level`.
-pub fn read(path: &Path, namespace: Namespace, level: u8) -> Result<Input> {
+pub fn read(path: &Path, namespace: Namespace, level: u8, options: &Options) -> Result<Input> {
     let name = if path == "-" { "<stdin>".into() } else { path.display().to_string() };
     let source = if path == "-" {
         let mut bytes = Vec::new();
         io::stdin().read_to_end(&mut bytes).map(|_| Arc::new(bytes) as Source)
-    } else if let Some(bitcode) = farjit::compile_source(path, level)? {
+    } else if let Some(bitcode) = farjit::compile_source(path, level, options)? {
         Ok(Arc::new(bitcode) as Source)
     } else {
         mapping::read(path)

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use clap::{ArgMatches, Args};
-use farjit::{Error, ExitStatus, Jit, Namespace, Result};
+use farjit::{Error, ExitStatus, Jit, Namespace, Options, Result};
 use farjit_executor::{Launch, LocalSupervisor, exit_as};
 use farjit_protocol::Breach;
 
@@ -97,16 +97,18 @@ const IGNORED_OPTIONS: [&str; 10] = [
 ];
 
 pub fn run(arguments: &Run) -> Result<ExitCode> {
+    let sandbox = arguments.confinement.sandbox(&arguments.dlopen);
+    let options = Options { untrusted: sandbox.is_some(), ..arguments.compiling.options() };
     // Reading may wait for a terminal or a compiler, and until it is done Ctrl-C is for this process.
-    let inputs = arguments.files().map(|(path, namespace)| input::read(path, namespace, arguments.compiling.level));
-    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    let read = |(path, namespace)| input::read(path, namespace, arguments.compiling.level, &options);
+    let inputs = arguments.files().map(read).collect::<Result<Vec<_>>>()?;
 
     let limits = arguments.confinement.limits();
     let launch = Launch {
         args: arguments.argv(),
         relay_signals: true,
         inherit_descriptors: true,
-        sandbox: arguments.confinement.sandbox(&arguments.dlopen),
+        sandbox,
         limits,
         ..Launch::default()
     };
@@ -115,7 +117,7 @@ pub fn run(arguments: &Run) -> Result<ExitCode> {
         Some(remote) => Jit::builder().executor(Arc::new(remote)),
         None => Jit::builder().executor(Arc::new(LocalSupervisor::spawn(launch)?)),
     };
-    let builder = builder.options(arguments.compiling.options()).on_error(|error| report(error));
+    let builder = builder.options(options).on_error(|error| report(error));
     limits.time.into_iter().try_for_each(leave_after)?;
     let finished = match builder.run(&inputs, &arguments.dlopen, &arguments.entry_function) {
         Err(Error::Executor(farjit_protocol::Error::Ended(status @ ExitStatus::Stopped(_)))) => end(status),

@@ -1,0 +1,66 @@
+//! What an untrusted module cannot make the controller do.
+
+use std::fmt::Write;
+
+use crate::support::{Folder, bitcode, finish};
+
+#[test]
+fn source_files_are_not_compiled() {
+    let folder = Folder::new();
+    folder.write("secret.h", "\"private\"");
+    folder.write("leak.c", "int puts(const char *);\nint main() { puts(\n#include \"secret.h\"\n); }");
+    folder.run("leak.c").prints("private");
+    for name in ["leak.c", "leak.cpp", "leak.rs"] {
+        folder.run(&format!("--sandbox {name}")).fails(1, "compile it to IR or an object first");
+    }
+}
+
+#[test]
+fn the_assembler_is_not_run() {
+    let folder = Folder::new();
+    folder.write("secret", "private\0");
+    let module = r#"module asm ".section .rodata; .globl secret; secret: .incbin \22secret\22"
+        @secret = external global i8
+        declare i32 @puts(ptr)
+        define i32 @main() {
+            call i32 @puts(ptr @secret)
+            ret i32 0
+        }"#;
+    folder.write("module.ll", module);
+    folder.run("module.ll").prints("private");
+    folder.run("--sandbox module.ll").fails(1, "needs the assembler");
+
+    let inline =
+        r#"int main() { int byte; asm(".byte 0xb8\n.incbin \"secret\", 0, 4" : "=a"(byte)); return byte & 255; }"#;
+    folder.write("inline.bc", bitcode("c", inline));
+    assert_eq!(folder.run("inline.bc").status, Some(b'p'.into()));
+    folder.run("--sandbox inline.bc").fails(1, "needs the assembler");
+}
+
+#[test]
+fn a_rust_symbol_does_not_start_rustc() {
+    let folder = Folder::new();
+    folder.write("rust.ll", "declare void @_RNvC1a1b()\ndefine i32 @main() {\ncall void @_RNvC1a1b()\nret i32 0\n}");
+    let run = |words| finish(folder.wrapped("", words).env("RUSTC", "./no-rustc"));
+    run("rust.ll").fails(1, "`./no-rustc` is not installed");
+    run("--sandbox rust.ll").fails(1, "undefined symbol");
+}
+
+/// A `main` of `count` copies of an instruction, in which `#` is the copy's number.
+fn repeating(instruction: &str, count: usize) -> String {
+    let mut text = String::from("@g = global i8 0\ndefine i32 @main() {\n");
+    (0..count).for_each(|index| writeln!(text, "{}", instruction.replace('#', &index.to_string())).unwrap());
+    text + "ret i32 0\n}"
+}
+
+#[test]
+fn a_small_module_cannot_grow_without_bound() {
+    let folder = Folder::new();
+    for (text, limit) in [
+        (repeating("%v# = load volatile i1000000, ptr @g", 1000), "words in the operands"),
+        (repeating("%v# = load volatile [65536 x i8], ptr @g", 1000), "words in the operands"),
+    ] {
+        folder.write("large.ll", text);
+        folder.run("--sandbox large.ll").fails(1, limit);
+    }
+}
