@@ -33,10 +33,24 @@ impl Module {
             )
     }
 
+    /// Whether `call` is of `llvm.lifetime.start` or `llvm.lifetime.end`, which compile to nothing.
+    #[inline]
+    pub fn is_lifetime_marker(&self, body: &Body, call: &Call) -> bool {
+        starts_lifetime(self.callee_name(body, call)).is_some()
+    }
+
     #[inline]
     fn callee_name(&self, body: &Body, call: &Call) -> &[u8] {
         body.values.global(call.callee).map_or(&[], |callee| self.name(callee))
     }
+}
+
+/// `None` unless this is the name of a lifetime marker.
+#[inline]
+fn starts_lifetime(name: &[u8]) -> Option<bool> {
+    let which = name.strip_prefix(b"llvm.lifetime.")?;
+    let starts = which.starts_with(b"start");
+    (starts || which.starts_with(b"end")).then_some(starts)
 }
 
 /// A call of an intrinsic whose effect on memory is known exactly.
@@ -63,11 +77,15 @@ impl MemoryCall {
     pub fn of(module: &Module, body: &Body, inst: &Inst) -> Option<Self> {
         let (Op::Call(call), Value::NONE) = (inst.op, inst.result) else { return None };
         let (call, values) = (&body.calls[call.index()], &body.values);
-        let name = module.callee_name(body, call).strip_prefix(b"llvm.")?;
+        let full_name = module.callee_name(body, call);
+        let name = full_name.strip_prefix(b"llvm.")?;
         let is_pointer = |value: Value| matches!(module.types.kind(values[value].ty), TypeKind::Pointer { .. });
         match values[call.args] {
-            [pointer] | [_, pointer] if name.starts_with(b"lifetime.start") => Some(Self::LifetimeStart(pointer)),
-            [pointer] | [_, pointer] if name.starts_with(b"lifetime.end") => Some(Self::LifetimeEnd(pointer)),
+            [pointer] | [_, pointer] => Some(if starts_lifetime(full_name)? {
+                Self::LifetimeStart(pointer)
+            } else {
+                Self::LifetimeEnd(pointer)
+            }),
             [to, from, len, volatile] if values.bits(volatile) == Some(0) && is_pointer(to) => {
                 let len = values.bits(len)?;
                 if (name.starts_with(b"memcpy.") || name.starts_with(b"memmove.")) && is_pointer(from) {

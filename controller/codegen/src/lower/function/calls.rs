@@ -182,8 +182,6 @@ impl Lowering<'_> {
     }
 
     fn is_lifetime_marker(&self, inst: &Inst) -> bool {
-        let Op::Call(call) = inst.op else { return false };
-        let callee = self.values.global(self.body.calls[call.index()].callee);
-        callee.is_some_and(|callee| self.module.name(callee).starts_with(b"llvm.lifetime."))
+        matches!(inst.op, Op::Call(call) if self.module.is_lifetime_marker(self.body, &self.body.calls[call.index()]))
     }
 }

@@ -46,9 +46,7 @@ fn base_name(name: &str) -> &str {
 fn is_hint(name: &str) -> bool {
     matches!(
         name,
-        "lifetime.start"
-            | "lifetime.end"
-            | "assume"
+        "assume"
             | "experimental.noalias.scope.decl"
             | "invariant.start"
             | "invariant.end"
@@ -69,7 +67,7 @@ impl Lowering<'_> {
     pub fn intrinsic(&mut self, full_name: &[u8], call: &Call, ty: Type) -> Result<Val> {
         let full_name = String::from_utf8_lossy(full_name);
         let (name, operands) = (base_name(full_name.trim_start_matches("llvm.")), &self.values[call.args]);
-        if is_hint(name) {
+        if is_hint(name) || self.module.is_lifetime_marker(self.body, call) {
             return Ok(self.e.zero(ty));
         }
         let mut lowered = self.machine_intrinsic(name, operands, ty)?;
