@@ -5,7 +5,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 
-use crate::support::{Outcome, Scratch, clang, directives, finish, trial_per_file};
+use crate::support::{Outcome, Scratch, clang, directives, finish, test_path, trial_per_file};
 
 const IR_FORMS: [&str; 3] = ["O2.ll", "O2.bc", "O0.bc"];
 const MODES: [&str; 5] = ["--tier=auto", "--eager", "--tier=baseline", "--tier=optimised", "--tier=stress"];
@@ -47,8 +47,8 @@ fn build_with_clang(scratch: &Scratch, extension: &str, flags: &str) {
     let standard = if extension == "cpp" { "-std=c++20" } else { "" };
     let driver = if extension == "c" { "" } else { "--driver-mode=g++" };
     for level in ["O0", "O2"] {
-        scratch
-            .tool(&clang, &format!("-w {standard} {flags} -{level} -c -emit-llvm program.{extension} -o {level}.bc"));
+        let words = format!("-w {standard} {flags} -{level} -c -emit-llvm program.{extension} -o {level}.bc -iquote");
+        finish(scratch.command(&clang).args(words.split_whitespace()).arg(test_path("programs"))).exits(0);
     }
     let convert = format!("-w {flags} -O2 -Xclang -disable-llvm-passes O2.bc");
     scratch.tool(&clang, &format!("{convert} -c -o O2.o"));

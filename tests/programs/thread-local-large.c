@@ -1,7 +1,6 @@
 // Checks thread-locals too large for static storage, reached in an object by calls through the GOT.
 // flags: -fPIC -fno-plt
-#include <pthread.h>
-#include <stdio.h>
+#include "../fixtures/two-threads.h"
 _Thread_local int counter = 5;
 static _Thread_local long sum = 7;
 _Thread_local _Alignas(128) char large[100000] = {1, 2, 3};
@@ -16,12 +15,4 @@ static void *work(void *unused) {
   for (volatile int i = 1; i < 4; i++) printf("%.1f ", mix(i, 2.5, i));
   printf("aligned=%d\n", (unsigned long)start % 128 == 0);
   return unused;
-}
-int main(void) {
-  pthread_t thread;
-  work(NULL);
-  pthread_create(&thread, NULL, work, NULL);
-  pthread_join(thread, NULL);
-  work(NULL);
-  return 0;
 }
