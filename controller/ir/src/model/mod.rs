@@ -9,6 +9,7 @@ mod layout;
 mod level;
 mod module;
 mod op;
+mod operands;
 mod types;
 mod values;
 

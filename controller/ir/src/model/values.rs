@@ -122,45 +122,6 @@ impl Values {
             _ => {}
         }
     }
-
-    /// Leaves out the operands of a call, which only its body knows.
-    #[inline]
-    pub(crate) fn for_each_operand(&self, op: &Op, mut visit: impl FnMut(Value)) {
-        let mut each = |operands: &[Value]| operands.iter().copied().for_each(&mut visit);
-        match *op {
-            Op::FNeg(a)
-            | Op::Freeze(a)
-            | Op::VaArg(a)
-            | Op::Resume(a)
-            | Op::Return(Some(a))
-            | Op::Cast { value: a, .. }
-            | Op::Alloca { count: a, .. }
-            | Op::Load { pointer: a, .. }
-            | Op::ExtractValue { aggregate: a, .. }
-            | Op::Branch { condition: a, .. }
-            | Op::Switch { value: a, .. }
-            | Op::IndirectBr { address: a, .. } => each(&[a]),
-            Op::Binary { lhs: a, rhs: b, .. }
-            | Op::ICmp { lhs: a, rhs: b, .. }
-            | Op::FCmp { lhs: a, rhs: b, .. }
-            | Op::Store { pointer: a, value: b, .. }
-            | Op::AtomicRmw { pointer: a, value: b, .. }
-            | Op::ExtractElement { vector: a, index: b }
-            | Op::ShuffleVector { first: a, second: b, .. }
-            | Op::InsertValue { aggregate: a, element: b, .. } => each(&[a, b]),
-            Op::Select { condition: a, then: b, otherwise: c }
-            | Op::CmpXchg { pointer: a, expected: b, new: c, .. }
-            | Op::InsertElement { vector: a, element: b, index: c } => each(&[a, b, c]),
-            Op::GetElementPtr { base, indices, .. } => {
-                each(&[base]);
-                each(&self[indices]);
-            }
-            Op::Phi(arms) => self[arms].iter().for_each(|arm| each(&[arm.value])),
-            Op::LandingPad { clauses, .. } => each(&self[clauses]),
-            Op::Call(_) | Op::Invoke { .. } | Op::CallBr { .. } => {}
-            Op::Fence { .. } | Op::Return(None) | Op::Jump(_) | Op::Unreachable => {}
-        }
-    }
 }
 
 impl Index<Value> for Values {
