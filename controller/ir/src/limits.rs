@@ -12,8 +12,8 @@ pub const VECTOR_LANES: u32 = 1 << 16;
 pub const TYPE_BYTES: u64 = 1 << 61;
 /// The size of an initialiser that is not all zero.
 pub const INITIALIZER_BYTES: u64 = 1 << 31;
-/// The size of a function's fixed allocas together.
-pub const FRAME_BYTES: u64 = 1 << 31;
+/// The size of a function's fixed allocas together. Cranelift's own limit on a frame is twice this.
+pub const FRAME_BYTES: u64 = 1 << 29;
 /// The GC roots of one function.
 pub const GC_ROOTS: usize = 1 << 16;
 /// The length of a decimal integer in IR text, whose conversion takes quadratic time.

@@ -85,7 +85,7 @@ pub fn lower(
 
     let e = Emitter::new(&module.types, unit.features);
     let mut entry = e.enter(abi, survey.needs_bridge || (survey.must_tail && moves_frame));
-    e.open_frame(stack.size, stack.align, moves_frame)?;
+    e.open_frame(stack.size, stack.align, moves_frame);
     e.save_unnamed_arguments(&mut entry);
     let arguments: Vec<_> = e.arguments(&entry, &signature.params).collect();
     let mut lowering = Lowering {

@@ -9,12 +9,9 @@ use std::cell::Cell;
 
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Inst, InstBuilder, StackSlot, StackSlotData, StackSlotKind, Value};
-use farjit_ir::{Error, Result};
 
 use super::{Address, Emitter};
 
-/// Cranelift's own limit is twice this.
-const FRAME_BYTES: u64 = 1 << 29;
 const STACK_ALIGN: u64 = 16;
 
 #[derive(Default)]
@@ -44,11 +41,8 @@ enum Base {
 
 impl Emitter<'_> {
     /// Sets the frame up, in the entry block, with the first `size` bytes for allocas.
-    pub fn open_frame(&self, size: u64, align: u64, moving: bool) -> Result<()> {
+    pub fn open_frame(&self, size: u64, align: u64, moving: bool) {
         let (b, frame) = (&self.b, &self.frame);
-        if size.saturating_add(align) > FRAME_BYTES {
-            return Err(Error::limit(format!("its allocas take more than {FRAME_BYTES} bytes")));
-        }
         frame.top.set(size);
         self.keep_scratch();
         if moving {
@@ -63,7 +57,6 @@ impl Emitter<'_> {
             let base = b.band(self.frame_value(align - 1), b.constant(I64, align.wrapping_neg()));
             frame.base.set(Base::Aligned(base));
         }
-        Ok(())
     }
 
     pub fn close_frame(&self) {
