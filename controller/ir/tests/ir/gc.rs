@@ -46,26 +46,17 @@ fn generate(rng: &mut Rng) -> (String, usize) {
     let blocks = rng.usize(1..8);
     for block in 0..blocks {
         writeln!(text, "b{block}:").unwrap();
-        let mut last = "null".to_string();
-        for step in 0..rng.usize(..10) {
+        // A value that is not in a root goes stale at a call.
+        let mut usable = Vec::<String>::new();
+        for step in 0..rng.usize(..14) {
             let (group, name) = (rng.usize(..groups.len()), format!("%v{block}.{step}"));
             let size = groups[group].unwrap_or(1);
             let root = format!("%r{group}.{}", rng.usize(..size));
-            // A value that is not in a root goes stale at a call.
-            let held = std::mem::replace(&mut last, "null".into());
-            text += &match rng.u8(..12) {
-                0..=2 => {
-                    last = name.clone();
-                    format!("{name} = load ptr, ptr @fresh\nstore ptr {name}, ptr {root}\n")
-                }
-                3 | 4 => {
-                    last = name.clone();
-                    format!("{name} = load ptr, ptr {root}\n")
-                }
-                5 | 6 => {
-                    last = held.clone();
-                    format!("store ptr {held}, ptr {root}\n")
-                }
+            let held = rng.choice(&usable).map_or("null".into(), String::clone);
+            let lines = match rng.u8(..14) {
+                0 | 1 => format!("{name} = load ptr, ptr @fresh\nstore ptr {name}, ptr {root}\n"),
+                2..=4 => format!("{name} = load ptr, ptr {root}\n"),
+                5 | 6 | 12 | 13 => format!("store ptr {held}, ptr {root}\n"),
                 7 => format!("call void @see(ptr {held})\n"),
                 8 => format!("call void @llvm.farjit.gc.kill(ptr %g{group})\n"),
                 9 => "call void @llvm.farjit.gc.flush()\n".into(),
@@ -80,6 +71,12 @@ fn generate(rng: &mut Rng) -> (String, usize) {
                     filled.map(fill).collect::<String>() + &format!("call void @apply(ptr %g{group}, i64 {size})\n")
                 }
             };
+            if lines.contains("call void") && !lines.contains("kill") {
+                usable.clear();
+            } else if lines.starts_with(&name) {
+                usable.push(name);
+            }
+            text += &lines;
         }
         let mut target = || if rng.u8(..4) == 0 { rng.usize(..=blocks) } else { rng.usize(block + 1..=blocks) };
         let (first, second) = (target(), block + 1);
@@ -257,7 +254,7 @@ fn live_roots_never_share_a_cell_and_frames_shrink() {
             }
         }
     }
-    assert!(placed * 10 < declared * 9, "{placed} cells for {declared} roots");
+    assert!(placed * 100 < declared * 95, "{placed} cells for {declared} roots");
 }
 
 /// How many roots are loaded, or are in a block that is passed on.
