@@ -12,6 +12,7 @@ macro_rules! trials {
 
 mod cache;
 mod errors;
+mod gc;
 mod generated;
 mod inputs;
 mod laziness;
@@ -33,6 +34,7 @@ fn main() {
     let groups = [
         cache::trials,
         errors::trials,
+        gc::trials,
         generated::trials,
         inputs::trials,
         laziness::trials,

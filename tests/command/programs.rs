@@ -8,7 +8,7 @@ use std::path::Path;
 use crate::support::{Outcome, Scratch, clang, directives, finish, test_path, trial_per_file};
 
 const IR_FORMS: [&str; 3] = ["O2.ll", "O2.bc", "O0.bc"];
-const MODES: [&str; 5] = ["--tier=auto", "--eager", "--tier=baseline", "--tier=optimised", "--tier=stress"];
+pub const MODES: [&str; 5] = ["--tier=auto", "--eager", "--tier=baseline", "--tier=optimised", "--tier=stress"];
 /// The last two find their code in the cache.
 const OTHER_RUNS: [&str; 3] = ["O2.o", "O2.bc", "--tier=stress O0.bc"];
 

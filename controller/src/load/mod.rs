@@ -7,6 +7,7 @@ mod unit;
 use std::sync::Arc;
 
 use farjit_codegen::lower;
+use farjit_ir::passes::Pass;
 use farjit_ir::{Module, Source};
 use farjit_link::{Namespace, Program, Scope, UnitId};
 use farjit_protocol::{CpuFeatures, Supervisor};
@@ -69,7 +70,8 @@ impl Parsed {
     }
 
     /// Every IR module comes this way.
-    pub fn from_module(module: Module, namespace: Namespace, options: &Options) -> Result<Self> {
+    pub fn from_module(mut module: Module, namespace: Namespace, options: &Options) -> Result<Self> {
+        farjit_ir::passes::GcRuntime::default().run(&mut module)?;
         let assembly = (!module.asm.trim().is_empty()).then(|| options.assemble(&module.asm)).transpose();
         let assembly =
             assembly.map_err(|error| farjit_ir::Error::malformed(error.to_string()).in_file(module.file_name()))?;
