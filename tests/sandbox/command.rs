@@ -80,8 +80,7 @@ fn a_grant_that_cannot_be_kept_is_refused() {
 #[test]
 fn nothing_runs_where_the_kernel_cannot_enforce_the_sandbox() {
     let folder = Folder::with_attempts();
-    let without = folder.write("without", compile("c", include_str!("programs/without.c"), "-pie"));
-    finish(std::process::Command::new("chmod").args(["+x", &without])).prints("");
+    let without = folder.program("without", include_str!("programs/without.c"));
     for (call, flags, why) in [
         (libc::SYS_seccomp, "", "cannot install a seccomp filter"),
         (libc::SYS_landlock_create_ruleset, "--allow-read=.", "with Landlock enabled"),

@@ -2,6 +2,7 @@
 
 mod command;
 mod forbidden;
+mod mock;
 mod modules;
 mod support;
 

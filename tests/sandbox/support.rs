@@ -31,11 +31,14 @@ pub fn bitcode(language: &str, source: &str) -> Vec<u8> {
 
 pub fn compile(language: &str, source: &str, flags: &str) -> Vec<u8> {
     let folder = Folder::new();
-    let mut clang = Command::new(env::var("CLANG").unwrap_or("clang-22".into()));
-    clang.args(["-O1", "-fno-builtin", "-w", "-x", language, &folder.write("source", source)]).args(flags.split(' '));
-    let compiled = finish(clang.args(["-o", &folder.path("output")]));
-    assert_eq!(compiled.status, Some(0), "{}", compiled.stderr);
+    clang(language, &folder.write("source", source), flags, &folder.path("output"));
     fs::read(folder.path("output")).unwrap()
+}
+
+fn clang(language: &str, source: &str, flags: &str, output: &str) {
+    let mut clang = Command::new(env::var("CLANG").unwrap_or("clang-22".into()));
+    finish(clang.args(["-O1", "-fno-builtin", "-w", "-x", language, source, "-o", output]).args(flags.split(' ')))
+        .prints("");
 }
 
 #[derive(Debug)]
@@ -87,6 +90,13 @@ impl Folder {
         self.path(name)
     }
 
+    /// Builds a native program from C.
+    pub fn program(&self, name: &str, source: &str) -> String {
+        let path = self.path(name);
+        clang("c", &self.write("source", source), "-pthread", &path);
+        path
+    }
+
     /// `farjit run` with `words`, started through the words of `wrapper`. Both are split at spaces.
     pub fn wrapped(&self, wrapper: &str, words: &str) -> Command {
         let mut command = Command::new("timeout");
@@ -122,4 +132,27 @@ impl Drop for Bystander {
         drop(self.command.stdin.take());
         _ = self.command.wait();
     }
+}
+
+/// Runs the calling test in a process of its own, where what it counts is not other tests'.
+pub fn alone(test: impl FnOnce()) {
+    const MARK: &str = "FARJIT_TEST_IS_ALONE";
+    if env::var_os(MARK).is_some() {
+        return test();
+    }
+    let name = std::thread::current().name().unwrap().to_owned();
+    let outcome = finish(Command::new("/proc/self/exe").args(["--exact", "--nocapture", &name]).env(MARK, ""));
+    print!("{}", outcome.stdout);
+    // A panic that was caught, or was on another thread, shows only here.
+    assert!(outcome.stdout.contains(" 1 passed") && !outcome.stderr.contains("panicked"), "{}", outcome.stderr);
+}
+
+pub fn rounds(default: u64) -> u64 {
+    env::var("FARJIT_ROUNDS").map_or(default, |rounds| rounds.parse().unwrap())
+}
+
+/// A number from this process's `/proc/self/status`.
+pub fn own_status(field: &str) -> u64 {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok()).unwrap()
 }

@@ -4,16 +4,32 @@
 //! clock is read between functions.
 
 use farjit_codegen::Clif;
-use farjit_ir::{Body, Error, GlobalId, Module, Result, Type, TypeKind, Types};
+use farjit_ir::{Body, Error, Global, GlobalId, GlobalKind, Module, Result, Type, TypeKind, Types};
 
 use crate::{Options, Stats};
 
+/// A file, and a module's initialised data.
+const MODULE_BYTES: usize = 64 << 20;
 /// The text or bitcode of one function.
 const FUNCTION_BYTES: usize = 8 << 20;
 /// The words, lanes and members that one function's instructions read and write, before it is lowered.
 const FUNCTION_PARTS: usize = 1 << 20;
+/// One function's Cranelift instructions.
+pub const FUNCTION_INSTRUCTIONS: usize = 200_000;
 /// Its blocks times its values, which is the most that can be live across them.
 const FUNCTION_AREA: usize = 1 << 30;
+
+pub fn admit_file(name: &str, bytes: &[u8]) -> Result<()> {
+    within(bytes.len(), MODULE_BYTES, "bytes in a file").map_err(|error| error.in_file(name))
+}
+
+pub fn admit_module(module: &Module) -> Result<()> {
+    let is_initialised =
+        |global: &&Global| global.defined && matches!(global.kind, GlobalKind::Variable { zeroed: false, .. });
+    let sizes = module.globals.iter().filter(is_initialised).map(|global| module.types[global.ty].size as usize);
+    within(sizes.fold(0, usize::saturating_add), MODULE_BYTES, "bytes of initialised data")
+        .map_err(|error| error.in_file(module.file_name()))
+}
 
 /// Comes before each function or variable, trusted or not.
 pub fn admit_more(options: &Options, stats: &Stats) -> Result<()> {

@@ -14,6 +14,7 @@ use farjit_protocol::{CpuFeatures, Supervisor};
 
 pub use self::declare::is_note;
 pub use self::unit::{Frontend, Function, Modules, Unit};
+use crate::compile::untrusted;
 use crate::{Error, Options, Result};
 
 /// A file to link: IR text, bitcode, an ELF object or an archive.
@@ -62,6 +63,9 @@ pub enum Parsed {
 
 impl Parsed {
     pub fn read(input: Input, options: &Options) -> Result<Self> {
+        if options.untrusted {
+            untrusted::admit_file(&input.name, input.bytes())?;
+        }
         match input.kind() {
             Kind::Object => Ok(Self::Object(input)),
             Kind::Archive => Ok(Self::Archive(input)),
@@ -72,6 +76,9 @@ impl Parsed {
     /// Every IR module comes this way.
     pub fn from_module(mut module: Module, namespace: Namespace, options: &Options) -> Result<Self> {
         farjit_ir::passes::GcRuntime::default().run(&mut module)?;
+        if options.untrusted {
+            untrusted::admit_module(&module)?;
+        }
         let assembly = (!module.asm.trim().is_empty()).then(|| options.assemble(&module.asm)).transpose();
         let assembly =
             assembly.map_err(|error| farjit_ir::Error::malformed(error.to_string()).in_file(module.file_name()))?;

@@ -24,6 +24,11 @@ pub trait Environment {
     /// Whether a thread-local lies at a fixed distance from the thread pointer.
     fn has_thread_offset(&self, symbol: SymbolRef) -> bool;
 
+    /// How many instructions a function may be lowered to.
+    fn instruction_limit(&self) -> usize {
+        usize::MAX
+    }
+
     /// Assembles `source`, which may refer to the symbols of `unit`, links it, and gives its symbol `entry`.
     fn assemble(&self, unit: UnitId, source: &str, entry: &str) -> std::result::Result<SymbolRef, String>;
 }

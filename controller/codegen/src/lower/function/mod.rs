@@ -43,6 +43,7 @@ pub struct Lowering<'a> {
     parts: Vec<ir::Value>,
     /// How much more work the constant that is being built may take.
     constant_budget: u32,
+    instruction_limit: usize,
     use_counts: OnceCell<Vec<u32>>,
     edges: Edges,
     pads: PadTable,
@@ -102,6 +103,7 @@ pub fn lower(
         slots: vec![Slot::Constant; body.values.defs.len()],
         parts: Vec::new(),
         constant_budget: 0,
+        instruction_limit: environment.instruction_limit(),
         use_counts: OnceCell::new(),
         edges: Edges::default(),
         pads: PadTable::default(),
@@ -169,6 +171,9 @@ impl Lowering<'_> {
             self.note(Some(inst));
             let lowered = self.instruction(block, rest).map_err(|error| error.at(self.module.position(inst.offset)))?;
             self.e.release_scratch();
+            if self.e.b.function().dfg.num_insts() > self.instruction_limit {
+                return Err(Error::limit(format!("it takes more than {} instructions", self.instruction_limit)));
+            }
             rest = &rest[lowered..];
         }
         self.note(last_three.last());
