@@ -5,7 +5,7 @@
 
 use farjit_link::{RelocationKind, Section, SectionKind};
 
-use super::{Declined, Emitted, Emitter};
+use super::{Emitted, Emitter};
 use crate::backend::flow::{ENTRY_COUNTER, FIRST_LOOP_COUNTER, Flow, Node, WORK_COUNTER};
 use crate::backend::unwind::SavedRegister;
 use crate::backend::{Tiering, policy};
