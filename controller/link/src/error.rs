@@ -26,6 +26,8 @@ pub enum Error {
     /// The code assumes something of an address that does not hold in this process.
     #[error("{file}: `{user}` cannot reach `{symbol}`: {why}; recompile it with -fPIC")]
     Unreachable { file: String, symbol: String, user: String, why: &'static str },
+    #[error("cannot place {file}: {what}")]
+    Misplaced { file: String, what: String },
     #[error("the program is too large: the executor has no more room for {0}")]
     Full(&'static str),
     #[error("the executor's reply does not match the request")]

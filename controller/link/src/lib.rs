@@ -12,7 +12,7 @@ mod program;
 
 pub use artifact::*;
 pub use error::{Error, HostError, Result};
-pub use linker::{Callback, Host, Linked, Linker, Loaded, OldBody, PlacedSection, Version};
+pub use linker::{Callback, Host, Linked, Linker, Loaded, OldBody, Output, OutputSection, PlacedSection, Version};
 pub use program::{
     Binding, BitcodeMember, Declaration, Module, Namespace, Precedence, Program, Scope, Source, Structor, SymbolKind,
 };

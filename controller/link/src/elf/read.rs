@@ -45,6 +45,7 @@ pub(crate) struct InputSection {
     pub size: u64,
     /// Code reaches it with 64-bit offsets.
     pub large: bool,
+    pub is_allocated: bool,
     pub group: Option<u32>,
     contents: Range<usize>,
     relocations: Range<usize>,
@@ -105,9 +106,9 @@ impl From<&str> for Fault {
     }
 }
 
-pub(crate) fn read(file: &str, bytes: Bytes) -> Result<Unit> {
+pub(crate) fn read(file: &str, bytes: Bytes, keeps_all: bool) -> Result<Unit> {
     let mut text = Text::default();
-    let read = Reader::new(bytes.get(), &mut text).and_then(Reader::read);
+    let read = Reader::new(bytes.get(), &mut text).and_then(|reader| reader.read(keeps_all));
     let Parts { sections, groups, symbols, uses_thread_locals } = read.map_err(|fault| match fault {
         Fault::Malformed(what) => Error::malformed(file, what),
         Fault::Unsupported(what) => Error::unsupported(file, what),
@@ -178,10 +179,10 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn read(mut self) -> Result<Parts, Fault> {
+    fn read(mut self, keeps_all: bool) -> Result<Parts, Fault> {
         self.parts.sections.reserve(self.sections.len());
         for header in self.sections.iter() {
-            let section = self.section(header)?;
+            let section = self.section(header, keeps_all)?;
             self.parts.sections.push(section);
         }
         for header in self.sections.iter() {
@@ -214,14 +215,18 @@ impl<'a> Reader<'a> {
         Ok(start..start + length)
     }
 
-    fn section(&mut self, header: &elf::SectionHeader64<Le>) -> Result<Option<InputSection>, Fault> {
+    fn section(&mut self, header: &elf::SectionHeader64<Le>, keeps_all: bool) -> Result<Option<InputSection>, Fault> {
         let flags = header.sh_flags(Le);
         let has = |flag: u32| flags & u64::from(flag) != 0;
-        if !has(elf::SHF_ALLOC) || has(elf::SHF_EXCLUDE) {
+        let is_allocated = has(elf::SHF_ALLOC);
+        // The relocations of a compressed section are for contents that it does not have.
+        let is_plain = matches!(header.sh_type(Le), elf::SHT_PROGBITS | elf::SHT_NOTE) && !has(elf::SHF_COMPRESSED);
+        if !(is_allocated || keeps_all && is_plain) || has(elf::SHF_EXCLUDE) {
             return Ok(None);
         }
         let (name, text) = self.name(self.section_names, header.sh_name(Le))?;
         let kind = match text {
+            _ if !is_allocated => SectionKind::ReadOnly,
             _ if has(elf::SHF_TLS) => SectionKind::ThreadLocal,
             _ if has(elf::SHF_EXECINSTR) => SectionKind::Code,
             b".eh_frame" => SectionKind::Unwind,
@@ -234,7 +239,17 @@ impl<'a> Reader<'a> {
         }
         self.parts.uses_thread_locals |= kind == SectionKind::ThreadLocal;
         let (size, large, contents) = (header.sh_size(Le), flags & SHF_X86_64_LARGE != 0, self.claim(header)?);
-        Ok(Some(InputSection { name, kind, align, size, large, group: None, contents, relocations: 0..0 }))
+        Ok(Some(InputSection {
+            name,
+            kind,
+            align,
+            size,
+            large,
+            is_allocated,
+            group: None,
+            contents,
+            relocations: 0..0,
+        }))
     }
 
     fn attach_relocations(&mut self, header: &elf::SectionHeader64<Le>) -> Result<(), Fault> {
@@ -317,6 +332,8 @@ impl<'a> Reader<'a> {
                     _ => Role::Other,
                 };
                 match input {
+                    // As in a native link, such a section counts from zero wherever it is.
+                    Some(InputSection { is_allocated: false, .. }) => (Binding::Local, Body::Absolute(value)),
                     Some(_) => (binding, Body::InSection { section: section as u32, offset: value, size, role }),
                     None => (Binding::Local, undefined),
                 }

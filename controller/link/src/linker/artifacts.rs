@@ -26,10 +26,7 @@ impl Linker {
         writes: &mut Writes,
     ) -> Result<Linked> {
         self.check_loaded(owner)?;
-        let mut values = self.values_for(owner, artifact)?;
-        if !self.unwritten.is_empty() && !self.write_variables(host, writes)? {
-            values = self.values_for(owner, artifact)?;
-        }
+        let values = self.ready_values(owner, artifact, host, writes)?;
         let holder = self.holder(owner);
         let sections = self.place_sections(owner, holder, &artifact.sections)?;
         if sections.is_empty() {
@@ -37,19 +34,48 @@ impl Linker {
         }
         // Other recursive calls are made to follow the function when it is installed.
         let own_code = defines.filter(|&(_, version)| version == Version::Final).map(|(id, _)| (id, sections[0]));
+        self.write_code((owner, holder), artifact, &values, &sections, own_code, writes)?;
+        host.linked(&self.program, owner, artifact, sections[0]);
+        Ok(Linked { sections })
+    }
+
+    /// The values of an artifact's symbols, with every variable that they lead to written.
+    pub(super) fn ready_values(
+        &mut self,
+        owner: SymbolRef,
+        artifact: &Artifact,
+        host: &mut dyn Host,
+        writes: &mut Writes,
+    ) -> Result<Values> {
+        let values = self.values_for(owner, artifact)?;
+        if self.unwritten.is_empty() || self.write_variables(host, writes)? {
+            return Ok(values);
+        }
+        self.values_for(owner, artifact)
+    }
+
+    pub(super) fn write_code(
+        &mut self,
+        (owner, holder): (SymbolRef, Holder),
+        artifact: &Artifact,
+        values: &[Value],
+        sections: &[RemoteAddr],
+        own_code: Option<(FunctionId, RemoteAddr)>,
+        writes: &mut Writes,
+    ) -> Result<()> {
         let mut frames = SmallVec::new();
-        for (section, &address) in artifact.sections.iter().zip(&sections) {
+        let calls_follow = self.memory[holder].window.is_none();
+        for (section, &address) in artifact.sections.iter().zip(sections) {
             let bytes = writes.put(address, &section.bytes);
-            let mut contents = Contents { own_code, ..Contents::new(bytes, address, section.kind, holder) };
-            self.relocate_section(owner, artifact, section, &values, &sections, &mut contents)?;
+            let mut contents =
+                Contents { own_code, calls_follow, ..Contents::new(bytes, address, section.kind, holder) };
+            self.relocate_section(owner, artifact, section, values, sections, &mut contents)?;
             if section.kind == SectionKind::Unwind {
                 self.find_frames(owner.unit, &contents, &mut frames)?;
             }
         }
         let supplied = artifact.sections.iter().map(|section| section.bytes.len()).sum();
-        self.register_frames(owner.unit, holder, supplied, &mut frames, writes)?;
-        host.linked(&self.program, owner, artifact, sections[0]);
-        Ok(Linked { sections })
+        self.register_frames(owner.unit, holder, supplied, &mut frames, writes)
     }
 
     /// Writes every variable that has been placed, and those that they lead to. One that cannot be written is marked
@@ -190,7 +216,7 @@ impl Linker {
     }
 
     #[cold]
-    fn bad_artifact(&self, owner: SymbolRef) -> Error {
+    pub(super) fn bad_artifact(&self, owner: SymbolRef) -> Error {
         let name = shown(self.program.name(owner));
         Error::malformed(
             self.program.file(owner.unit),

@@ -1,13 +1,13 @@
 //! Lays out new units, and defines the symbols that a native linker would.
 
-use farjit_protocol::{Ifunc, Region, RemoteAddr, Store, Writes};
+use farjit_protocol::{Ifunc, Region, RemoteAddr, Request, Store, Writes};
 use rustc_hash::FxHashMap;
 
 use super::arena::lay_out;
 use super::memory::{FAR_SIZE, Space};
 use super::structors::{Array, Entry};
 use super::values::{Placements, Value};
-use super::{Host, Linker, Loaded};
+use super::{Host, Linker, Loaded, Output};
 use crate::error::shown;
 use crate::program::unit::{Body, Link, Role, Stage, Variable};
 use crate::{Error, Result, SectionKind, SymbolRef, UnitId};
@@ -36,13 +36,18 @@ impl Linker {
             self.placements.resize_with(self.placements.len().max(id.0 as usize + 1), || None);
             self.placements[id.0 as usize] =
                 Some(Placements::new(self.memory.new_holder(), unit.symbols.len(), sections));
-            self.separate_bodies(id);
+            if !self.layouts.contains_key(&id) {
+                self.separate_bodies(id);
+            }
         }
         self.memory.begin_load();
-        let loaded = if self.memory.shares_pages {
+        let layouts = units.iter().filter_map(|unit| self.layouts.get(unit));
+        let mapped: Vec<_> = layouts.flat_map(|layout| layout.mapped()).collect();
+        let loaded = if self.memory.shares_pages || !mapped.is_empty() {
             let mut staged = Writes::default();
             let loaded = self.lay_out_and_write(units, host, &mut staged);
-            self.deliver(&staged, host, writes).and(loaded)
+            self.flush((), &mut staged);
+            self.deliver(&staged, &mapped, host, writes).and(loaded)
         } else {
             self.lay_out_and_write(units, host, writes)
         };
@@ -50,9 +55,16 @@ impl Linker {
         loaded.inspect_err(|error| self.abandon(units, error))
     }
 
-    /// Has the executor make the writes to its private memory, and passes on the rest.
-    fn deliver(&self, staged: &Writes, host: &mut dyn Host, writes: &mut Writes) -> Result<()> {
-        let is_private = |at| self.memory.arena(Space::Zero).region.offset_of(at, 1).is_some();
+    /// Has the executor make the writes to its private memory, and passes on the rest. `mapped` then gets its protections.
+    fn deliver(
+        &self,
+        staged: &Writes,
+        mapped: &[(Output, Region)],
+        host: &mut dyn Host,
+        writes: &mut Writes,
+    ) -> Result<()> {
+        let private = || mapped.iter().map(|&(_, pages)| pages).chain([self.memory.arena(Space::Zero).region]);
+        let is_private = |at| private().any(|region| region.offset_of(at, 1).is_some());
         staged.spans().filter(|&(at, _)| !is_private(at)).for_each(|(at, bytes)| _ = writes.put(at, bytes));
         for &store in staged.stores() {
             match store {
@@ -60,7 +72,11 @@ impl Linker {
                 Store::U64(at, value) => writes.store_u64(at, value),
             }
         }
-        Ok(staged.spans().filter(|&(at, _)| is_private(at)).try_for_each(|(at, bytes)| host.write(at, bytes))?)
+        staged.spans().filter(|&(at, _)| is_private(at)).try_for_each(|(at, bytes)| host.write(at, bytes))?;
+        if !mapped.is_empty() {
+            host.ask(mapped.iter().map(|&(output, pages)| Request::Protect(pages, output.protection())).collect())?;
+        }
+        Ok(())
     }
 
     fn lay_out_and_write(&mut self, units: &[UnitId], host: &mut dyn Host, writes: &mut Writes) -> Result<Loaded> {
@@ -68,6 +84,7 @@ impl Linker {
         self.place_thread_locals(units)?;
         let listed = self.place_named_sections(units)?;
         for &unit in units {
+            self.place_layout(unit, host)?;
             self.place_object(unit, host)?;
         }
         for &unit in units {
@@ -87,6 +104,7 @@ impl Linker {
             self.address_of(value, variable, None)?;
         }
         self.write_objects(units, host, writes)?;
+        units.iter().try_for_each(|&unit| self.write_laid_out_functions(unit, host, writes))?;
 
         let mut lists = [Array::PreInit, Array::Init, Array::Fini].map(|array| (array, Vec::new()));
         for (array, list) in &mut lists {
@@ -168,7 +186,7 @@ impl Linker {
         };
         for &id in units {
             let unit = self.program.unit(id);
-            for (index, section) in unit.kept_sections() {
+            for (index, section) in unit.kept_sections().filter(|(_, section)| section.is_allocated) {
                 let (kind, size, align) = (section.kind, section.size, section.align);
                 add(section.name, Member { unit: id, part: Part::Section(index), kind, size, align });
             }

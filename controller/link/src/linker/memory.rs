@@ -58,6 +58,15 @@ pub(super) struct Holdings {
     /// Its calls that follow the functions of other holders.
     pub calls: Vec<(FunctionId, RemoteAddr)>,
     pub indirections: Indirections,
+    /// Where its code and read-only data go, if not in the arenas.
+    pub window: Option<Window>,
+}
+
+/// The text of a unit that was laid out, and the unused part at its end.
+#[derive(Clone, Copy)]
+pub(super) struct Window {
+    pub text: Region,
+    pub spare: Region,
 }
 
 /// What only the executor can do to freed memory.
@@ -82,7 +91,7 @@ impl Chores {
 pub(super) struct Memory {
     arenas: [Arena; SPACES],
     holdings: Slab<Holdings>,
-    page_size: u64,
+    pub page_size: u64,
     /// The rest of the data pages last taken, which no code can have written to yet, and who is to have it if nothing
     /// else fits there.
     clean: Option<(Region, Holder)>,
@@ -128,16 +137,28 @@ impl Memory {
         self.close_clean_pages();
     }
 
+    /// Whether this is code that `holder` may describe to the unwinder.
+    pub fn is_code(&self, holder: Holder, start: RemoteAddr, size: u64) -> bool {
+        let text = self[holder].window.map(|window| window.text);
+        text.into_iter().chain([self.arena(Space::Code).region]).any(|code| code.offset_of(start, size).is_some())
+    }
+
     pub fn is_small(&self, size: u64) -> bool {
         size / OWN_PAGES < self.page_size
     }
 
     pub fn take(&mut self, holder: Holder, space: Space, size: u64, align: u64) -> Result<RemoteAddr> {
+        if let Some(Window { spare, .. }) = &mut self[holder].window {
+            let taken =
+                carve(spare.start.0, spare.end().0, size, align).ok_or(Error::Full("veneers beside its code"))?;
+            *spare = between(taken.extent.end().0, spare.end().0);
+            return Ok(taken.address);
+        }
         Ok(self.take_extent(holder, space, size, align)?.address)
     }
 
     pub fn take_extent(&mut self, holder: Holder, mut space: Space, size: u64, align: u64) -> Result<Taken> {
-        if space == Space::Data && self.loading && self.shares_pages && self.is_small(size) {
+        if space == Space::Data && (size == 0 || self.loading && self.shares_pages && self.is_small(size)) {
             space = Space::Zero;
         }
         let taken = match space {

@@ -7,6 +7,7 @@ mod arena;
 mod artifacts;
 mod callbacks;
 mod functions;
+mod layout;
 mod load;
 mod memory;
 mod mend;
@@ -27,6 +28,8 @@ use smallvec::SmallVec;
 
 pub use self::callbacks::Callback;
 use self::functions::Functions;
+use self::layout::Layout;
+pub use self::layout::{Output, OutputSection};
 use self::memory::Memory;
 pub use self::replace::OldBody;
 use self::replace::Switch;
@@ -95,6 +98,9 @@ pub struct PlacedSection<'a> {
     pub index: u32,
     pub name: &'a [u8],
     pub kind: SectionKind,
+    pub align: u64,
+    /// False for one that is there only because of [`Program::keep_all_sections`].
+    pub is_allocated: bool,
     pub region: Region,
 }
 
@@ -103,6 +109,7 @@ pub struct Linker {
     memory: Memory,
     /// By unit, for those that are loaded.
     placements: Vec<Option<Placements>>,
+    layouts: FxHashMap<UnitId, Layout>,
     functions: Functions,
     switches: FxHashMap<NameId, Switch>,
     /// How often a switch has changed.
@@ -126,6 +133,7 @@ impl Linker {
             program,
             placements: vec![Some(Placements::new(memory.new_holder(), 0, 0))],
             memory,
+            layouts: FxHashMap::default(),
             functions: Functions::new(&executor.lazy_calls),
             switches: FxHashMap::default(),
             turns: 0,
@@ -249,7 +257,14 @@ impl Linker {
             unit.kept_sections().filter_map(move |(index, section)| {
                 let Value::Address(start) = self.section_value(id, index, 0) else { return None };
                 let region = Region { start, size: section.size };
-                Some(PlacedSection { index, name: &unit.text[section.name], kind: section.kind, region })
+                Some(PlacedSection {
+                    index,
+                    name: &unit.text[section.name],
+                    kind: section.kind,
+                    align: section.align,
+                    is_allocated: section.is_allocated,
+                    region,
+                })
             })
         })
     }

@@ -103,7 +103,7 @@ impl Linker {
         let is_incomplete = values.iter().any(|value| matches!(value, Value::Missing(_) | Value::Broken(..)));
         Ok(Pass {
             unit,
-            holder: self.placed(unit).holder,
+            holder: self.code_holder(unit),
             object,
             values,
             is_incomplete,
@@ -121,7 +121,7 @@ impl Linker {
         contents: &mut Contents<'_>,
     ) -> Result<()> {
         // A call in a function that is then replaced must not be patched later.
-        contents.calls_follow = !pass.is_incomplete;
+        contents.calls_follow = !pass.is_incomplete && self.memory[pass.holder].window.is_none();
         contents.local_block = pass.local_block;
         let mut stopped = FxHashMap::default();
         for relocation in pass.object.relocations(section) {
@@ -157,6 +157,7 @@ impl Linker {
         }
         pass.local_block = contents.local_block;
         for (range, trap) in stopped {
+            let trap = if self.memory[pass.holder].window.is_some() { self.veneer(pass.holder, trap)? } else { trap };
             let too_short = || Error::malformed(self.program.file(pass.unit), "a function's size is wrong");
             replace_with_jump(contents, range, trap).ok_or_else(too_short)?;
         }

@@ -99,7 +99,7 @@ impl Linker {
                 }));
             }
             let Some(object) = &unit.object else { continue };
-            for (_, section) in unit.kept_sections() {
+            for (_, section) in unit.kept_sections().filter(|(_, section)| section.is_allocated) {
                 let Some(order) = order(section.name) else { continue };
                 let pointers = object.relocations(section).map(|Relocation { offset, kind, symbol: index, addend }| {
                     let is_pointer = kind == R_ABSOLUTE_64 && (index as usize) < unit.symbols.len();

@@ -1,6 +1,6 @@
 //! Unloads units in two steps: their names go at once, and their memory when no call can be in them.
 
-use farjit_protocol::{TrampolineId, Writes};
+use farjit_protocol::{Request, TrampolineId, Writes};
 
 use super::memory::{Chores, Holder};
 use super::{Host, Linker};
@@ -32,10 +32,19 @@ impl Linker {
         let (mut chores, mut trampolines, mut names) = (Chores::default(), Vec::new(), Vec::new());
         for unit in self.program.reclaimable(units)? {
             if let Some(placements) = self.placements.get_mut(unit.0 as usize).and_then(Option::take) {
-                for holder in placements.bodies.values().map(|body| body.holder).chain([placements.holder]) {
+                for holder in placements
+                    .bodies
+                    .values()
+                    .map(|body| body.holder)
+                    .chain([placements.holder])
+                    .chain(placements.text_holder)
+                {
                     self.release(holder, &mut chores, &mut trampolines, writes);
                 }
                 placements.named_sections.iter().for_each(|name| _ = self.named_sections.remove(name));
+            }
+            if let Some(layout) = self.layouts.remove(&unit) {
+                chores.requests.extend(layout.mapped().map(|(_, pages)| Request::Unmap(pages)));
             }
             self.unwritten.retain(|(variable, _)| variable.unit != unit);
             self.program.remove(unit, &mut names);

@@ -6,7 +6,7 @@ use gimli::{BaseAddresses, CieOrFde, CommonInformationEntry, EhFrame, EhFrameOff
 use smallvec::SmallVec;
 
 use super::Linker;
-use super::memory::{Holder, Space};
+use super::memory::Holder;
 use super::x86_64::Contents;
 use crate::{Error, Result, UnitId};
 
@@ -35,8 +35,8 @@ impl Linker {
             let fde = partial.parse(cie).map_err(malformed)?;
             let (code, size) = (RemoteAddr(fde.initial_address()), fde.len());
             // The record of a discarded function is left unrelocated, and so points at no code.
-            if let (Ok(size @ 1..), Some(_)) =
-                (size.try_into(), self.memory.arena(Space::Code).region.offset_of(code, size))
+            if let Ok(size @ 1..) = u32::try_from(size)
+                && self.memory.is_code(contents.holder, code, size.into())
             {
                 frames.push(Frame { code, size, fde: contents.address.offset(fde.offset() as u64) });
             }

@@ -32,6 +32,8 @@ pub(super) enum Value {
 /// Where a unit's own contents are, whether or not they won their names.
 pub(super) struct Placements {
     pub holder: Holder,
+    /// Holds the end of the text of a unit that was laid out.
+    pub text_holder: Option<Holder>,
     pub symbols: Vec<Option<Value>>,
     pub sections: Vec<Option<Value>>,
     /// By symbol.
@@ -49,6 +51,7 @@ impl Placements {
     pub fn new(holder: Holder, symbols: usize, sections: usize) -> Self {
         Self {
             holder,
+            text_holder: None,
             symbols: vec![None; symbols],
             sections: vec![None; sections],
             bodies: FxHashMap::default(),

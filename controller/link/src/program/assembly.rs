@@ -39,7 +39,7 @@ impl Program {
     }
 
     /// The module that a unit's asm came from, or else the unit itself.
-    pub(crate) fn head(&self, unit: UnitId) -> UnitId {
+    pub fn head(&self, unit: UnitId) -> UnitId {
         self.unit(unit).module.unwrap_or(unit)
     }
 

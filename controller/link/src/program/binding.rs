@@ -3,10 +3,12 @@
 //! Until its unit is loaded, a symbol stands for whatever holds its name. From then on it stays as it is, so that
 //! functions compiled at different times agree. Only a name that nothing supplied is bound later.
 
+use std::collections::BTreeSet;
+
 use super::names::NameId;
 use super::unit::{Body, Link, Stage};
 use super::{Namespace, Program};
-use crate::{Binding, SymbolRef, UnitId};
+use crate::{Binding, Result, SymbolRef, UnitId};
 
 impl Program {
     /// Whether something has turned up that loaded code lacks. The next load binds it.
@@ -51,17 +53,34 @@ impl Program {
         }
     }
 
-    pub(crate) fn unloaded(&self) -> Vec<UnitId> {
+    /// The units that are yet to be loaded, in the order in which they were added.
+    pub fn unloaded(&self) -> Vec<UnitId> {
         self.unloaded.values().copied().collect()
+    }
+
+    fn with_awaited(&self, roots: &[UnitId]) -> Vec<UnitId> {
+        let awaited = self.supplied.iter().filter_map(|&name| Some(self.names[name].definition?.unit));
+        roots.iter().copied().chain(awaited).collect()
+    }
+
+    /// The modules and objects that loading `roots` would load.
+    pub fn needs(&self, roots: &[UnitId]) -> Vec<UnitId> {
+        let (mut needed, mut next) = (BTreeSet::new(), self.with_awaited(roots));
+        while let Some(unit) = next.pop() {
+            if self.is_live(unit) && !self.is_loaded(unit) && needed.insert(self.head(unit)) {
+                let symbols = self.family(unit).flat_map(|member| self.shared_symbols(member));
+                next.extend(symbols.filter_map(|(symbol, name)| self.target(symbol, name)));
+            }
+        }
+        needed.into_iter().collect()
     }
 
     /// Marks as loaded `roots`, the units that loaded code awaits, and all that they lead to. Binds their references to
     /// one another and to loaded units, and lists them in the order in which they were added.
-    pub(crate) fn begin_load(&mut self, roots: &[UnitId]) -> crate::Result<Vec<UnitId>> {
+    pub(crate) fn begin_load(&mut self, roots: &[UnitId]) -> Result<Vec<UnitId>> {
         roots.iter().try_for_each(|&unit| self.check_present(unit))?;
         let mut units = Vec::new();
-        let awaited: Vec<_> = self.supplied.iter().filter_map(|&name| self.names[name].definition).collect();
-        for unit in roots.iter().copied().chain(awaited.iter().map(|symbol| symbol.unit)) {
+        for unit in self.with_awaited(roots) {
             self.enlist(unit, &mut units);
         }
         let mut visited = 0;
@@ -69,7 +88,9 @@ impl Program {
             visited += 1;
             self.choose_groups(unit);
             for (symbol, name) in self.shared_symbols(unit) {
-                self.enlist_target(symbol, name, &mut units);
+                if let Some(target) = self.target(symbol, name) {
+                    self.enlist(target, &mut units);
+                }
             }
             self.override_locals(unit, &mut units);
         }
@@ -103,18 +124,17 @@ impl Program {
         }
     }
 
-    fn enlist_target(&mut self, symbol: SymbolRef, name: NameId, units: &mut Vec<UnitId>) {
+    /// The unit that must be loaded for a symbol's sake.
+    fn target(&self, symbol: SymbolRef, name: NameId) -> Option<UnitId> {
         let target = match self.link_for(symbol, name) {
-            _ if !matches!(self.symbol(symbol).link, Link::Name(_)) => None,
+            _ if !matches!(self.symbol(symbol).link, Link::Name(_)) || self.is_preferred(name, symbol) => None,
             Link::Other(other) => Some(other),
             Link::Stub(_) if self.symbol(symbol).binding.is_undefined() || self.is_overridden(name) => {
                 self.names[name].definition
             }
             _ => None,
         };
-        if let Some(target) = target {
-            self.enlist(target.unit, units);
-        }
+        target.map(|target| target.unit)
     }
 
     fn is_overridden(&self, name: NameId) -> bool {
@@ -132,8 +152,8 @@ impl Program {
             let symbol = self.symbol(this);
             if self.unit(id).discards(symbol.group) {
                 self.withdraw(name, this);
-            } else if symbol.is_interchangeable() {
-                self.prefer(name, this);
+            } else if self.is_preferred(name, this) {
+                self.promote(name, this);
             }
         }
     }

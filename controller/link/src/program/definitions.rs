@@ -92,7 +92,7 @@ impl Program {
     }
 
     /// Gives a name to one of its definitions, which loaded code then awaits if it calls the name's stub.
-    fn promote(&mut self, id: NameId, new: SymbolRef) {
+    pub(super) fn promote(&mut self, id: NameId, new: SymbolRef) {
         self.shadowed.remove(&(id, self.rank(new), new));
         if let Some(old) = self.names[id].definition.replace(new) {
             self.shadowed.insert((id, self.rank(old), old));
@@ -102,15 +102,15 @@ impl Program {
         }
     }
 
-    /// Lets a unit that is being loaded use its own copy of a definition, rather than load another unit for its twin.
-    pub(super) fn prefer(&mut self, id: NameId, own: SymbolRef) {
-        let Some(held) = self.names[id].definition.filter(|held| self.unit(held.unit).stage == Stage::Added) else {
-            return;
+    /// Whether a unit that is being loaded should use its own copy of a definition, rather than load another for its twin.
+    pub(super) fn is_preferred(&self, id: NameId, own: SymbolRef) -> bool {
+        let is_twin = |held: SymbolRef| {
+            self.symbol(held).is_interchangeable()
+                && Rank { order: 0, ..self.rank(own) } == Rank { order: 0, ..self.rank(held) }
         };
-        let are_equal = Rank { order: 0, ..self.rank(own) } == Rank { order: 0, ..self.rank(held) };
-        if are_equal && self.symbol(own).is_interchangeable() && self.symbol(held).is_interchangeable() {
-            self.promote(id, own);
-        }
+        self.symbol(own).is_interchangeable()
+            && self.unit(own.unit).defines(self.symbol(own))
+            && self.names[id].definition.is_some_and(|held| held != own && !self.is_loaded(held.unit) && is_twin(held))
     }
 
     /// Takes a definition from its name, if it is still there.

@@ -41,6 +41,22 @@ impl Program {
         addresses.into_iter().chain(thread_locals).collect()
     }
 
+    /// The functions and data that [`Self::look_ups`] would ask for.
+    pub fn unasked(&self) -> impl Iterator<Item = &[u8]> {
+        self.to_look_up(false).map(|id| &*self.names[id].text)
+    }
+
+    pub fn is_unasked(&self, name: &[u8]) -> bool {
+        self.names.find(name).is_some_and(|id| self.unasked.contains(&id))
+    }
+
+    /// Binds one of those as if the executor had found it at `address`.
+    pub fn supply(&mut self, name: &[u8], address: RemoteAddr) {
+        if let Some(id) = self.names.find(name).filter(|id| self.unasked.contains(id)) {
+            self.bind_import(id, Some(Import::Address(address)));
+        }
+    }
+
     /// Takes the replies to [`Self::look_ups`], and passes over those to other requests.
     pub fn bind_imports(&mut self, replies: &[Reply]) -> Result<()> {
         for reply in replies {
@@ -66,16 +82,21 @@ impl Program {
             return Err(Error::BadReply);
         }
         for (id, found) in asked.into_iter().zip(found) {
-            self.unasked.remove(&id);
-            self.names[id].import = found.map(|found| import(self, found));
-            if found.is_some() {
-                self.absent.remove(&id);
-                self.note_supplied(id);
-            } else {
-                self.absent.insert(id);
-            }
+            let import = found.map(|found| import(self, found));
+            self.bind_import(id, import);
         }
         Ok(())
+    }
+
+    fn bind_import(&mut self, id: NameId, import: Option<Import>) {
+        self.unasked.remove(&id);
+        self.names[id].import = import;
+        if import.is_some() {
+            self.absent.remove(&id);
+            self.note_supplied(id);
+        } else {
+            self.absent.insert(id);
+        }
     }
 
     fn to_look_up(&self, thread_local: bool) -> impl Iterator<Item = NameId> {

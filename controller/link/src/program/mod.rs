@@ -42,6 +42,7 @@ pub struct Program {
     /// How many units override others.
     overriding: usize,
     has_modules: bool,
+    keeps_all_sections: bool,
     members: Vec<Option<archive::Member>>,
     /// Names for which an archive member may have to be pulled.
     wanted: VecDeque<NameId>,
@@ -85,6 +86,11 @@ impl Program {
         Ok(id)
     }
 
+    /// Whether objects added from now on keep the sections that a program does not need, such as debug information.
+    pub fn keep_all_sections(&mut self, keeps: bool) {
+        self.keeps_all_sections = keeps;
+    }
+
     /// Adds an ELF relocatable object.
     pub fn add_object(&mut self, file: &str, source: Source, scope: Scope) -> Result<UnitId> {
         let length = (*source).as_ref().len();
@@ -92,7 +98,7 @@ impl Program {
     }
 
     fn add_object_in(&mut self, file: &str, bytes: elf::Bytes, scope: Scope) -> Result<UnitId> {
-        let unit = elf::read(file, bytes)?;
+        let unit = elf::read(file, bytes, self.keeps_all_sections)?;
         if unit.object.as_ref().is_some_and(|object| object.uses_thread_locals) {
             self.require(TLS_GET_ADDR)?;
         }

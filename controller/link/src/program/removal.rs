@@ -22,7 +22,7 @@ impl Program {
         self.units.get(unit.0 as usize).is_some_and(|unit| unit.life == Life::Live)
     }
 
-    pub(super) fn check_present(&self, unit: UnitId) -> Result<()> {
+    pub(crate) fn check_present(&self, unit: UnitId) -> Result<()> {
         let absent = || Error::malformed("the program", format_args!("there is no {unit:?}"));
         self.units.get(unit.0 as usize).map(drop).ok_or_else(absent)
     }

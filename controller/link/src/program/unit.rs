@@ -128,7 +128,7 @@ pub(crate) enum Body {
     ThreadLocalBase,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Variable {
     pub size: u64,
     pub align: u64,
@@ -215,6 +215,11 @@ impl Unit {
     /// An object's sections that take memory and were not discarded with their group.
     pub fn kept_sections(&self) -> impl Iterator<Item = (u32, &InputSection)> {
         self.object.iter().flat_map(|object| object.sections()).filter(|(_, section)| !self.discards(section.group))
+    }
+
+    pub fn keeps(&self, section: u32) -> bool {
+        let section = self.object.as_ref().and_then(|object| object.sections[section as usize].as_ref());
+        section.is_some_and(|section| !self.discards(section.group))
     }
 
     /// Whether the symbol has a definition here that was not discarded with its group.

@@ -186,15 +186,17 @@ impl Linker {
             });
         }
         let address = self.plain_address(target)?;
-        if reaches(address) {
-            return Ok(address);
-        }
-        if let Some(&veneer) = self.memory[contents.holder].indirections.veneers.get(&address) {
+        Ok(if reaches(address) { address } else { self.veneer(contents.holder, address)? })
+    }
+
+    /// A jump to `target`, within reach of a holder's code.
+    pub(super) fn veneer(&mut self, holder: Holder, target: RemoteAddr) -> Result<RemoteAddr> {
+        if let Some(&veneer) = self.memory[holder].indirections.veneers.get(&target) {
             return Ok(veneer);
         }
-        let slot = self.slot(contents.holder, address.0)?;
-        let veneer = self.jump_through(contents.holder, slot)?;
-        self.memory[contents.holder].indirections.veneers.insert(address, veneer);
+        let slot = self.slot(holder, target.0)?;
+        let veneer = self.jump_through(holder, slot)?;
+        self.memory[holder].indirections.veneers.insert(target, veneer);
         Ok(veneer)
     }
 
@@ -250,6 +252,7 @@ pub(super) fn call_field(field: RemoteAddr, target: RemoteAddr) -> u32 {
 /// Makes a function slide into a jump, since its cold parts may be entered in the middle.
 pub(super) fn replace_with_jump(contents: &mut Contents<'_>, function: Range<usize>, target: RemoteAddr) -> Option<()> {
     let field = contents.address.offset(function.end.checked_sub(4)? as u64);
+    i32::try_from(target.0.wrapping_sub(field.0 + 4) as i64).ok()?;
     let (slide, jump) = contents.bytes.get_mut(function)?.split_last_chunk_mut()?;
     let [a, b, c, d] = call_field(field, target).to_le_bytes();
     slide.fill(NOP);
