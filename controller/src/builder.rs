@@ -6,7 +6,7 @@ use farjit_executor::{Launch, LocalSupervisor};
 use farjit_protocol::Supervisor;
 
 use crate::engine::{Engine, ErrorHandler};
-use crate::{Error, Jit, Options, Partition, Result, Stats, Tier};
+use crate::{Error, Jit, ObjectCache, Options, Partition, Result, Stats, Tier};
 
 /// Sets up a [`Jit`], or runs one whole program.
 ///
@@ -43,6 +43,12 @@ impl Builder {
         self
     }
 
+    /// Sets [`Options::cache`].
+    pub fn cache(mut self, cache: Arc<dyn ObjectCache>) -> Self {
+        self.options.cache = Some(cache);
+        self
+    }
+
     /// Says how to start the executor on this machine.
     pub fn launch(self, launch: Launch) -> Self {
         Self { launch, ..self }
@@ -62,7 +68,9 @@ impl Builder {
     /// Starts the executor, unless one was given, and waits until it is ready.
     pub fn build(mut self) -> Result<Jit> {
         let executor = self.start_executor()?;
-        Ok(Jit::owning(Engine::new(executor, self.options, Stats::default(), self.on_error)?))
+        let engine = Engine::new(executor, self.options, Stats::default(), self.on_error)?;
+        engine.open()?;
+        Ok(Jit::owning(engine))
     }
 
     pub(crate) fn start_executor(&mut self) -> Result<Arc<dyn Supervisor>> {

@@ -40,6 +40,18 @@ pub struct ModuleHandle {
     pub(crate) liveness: Liveness,
 }
 
+/// How far a module has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ModuleState {
+    /// Its names are known, and nothing of it is in the executor.
+    #[default]
+    Added,
+    /// It has its addresses, and its constructors have not finished.
+    Loaded,
+    /// It is ready for use.
+    Finalized,
+}
+
 /// A function or variable that is ready for use.
 #[derive(Clone)]
 pub struct Symbol {

@@ -41,7 +41,7 @@ impl Jit {
     ///
     /// This only indexes it. It is loaded when something refers to it, and its functions are compiled later still.
     pub fn add_ir(&self, name: &str, ir: impl Into<Vec<u8>>) -> Result<ModuleHandle> {
-        self.add_module(Module::read(name, Arc::new(ir.into()))?)
+        self.add(Input::new(name, ir))
     }
 
     /// Adds IR that has been read, and perhaps changed.
@@ -51,15 +51,19 @@ impl Jit {
 
     /// Adds an ELF relocatable object.
     pub fn add_object(&self, name: &str, object: impl Into<Vec<u8>>) -> Result<ModuleHandle> {
-        self.add_parsed(Parsed::Object(Input::new(name, object)))
+        self.add(Input::new(name, object))
     }
 
     /// Adds IR or an object, as its contents show.
     pub fn add(&self, input: Input) -> Result<ModuleHandle> {
+        self.add_parsed(self.read(input)?)
+    }
+
+    pub(crate) fn read(&self, input: Input) -> Result<Parsed> {
         if input.kind() == Kind::Archive {
             return Err(Error::Misuse(format!("{} is an archive; add it with `add_archive`", input.name)));
         }
-        self.add_parsed(Parsed::read(input, &self.engine.options)?)
+        Parsed::read(input, &self.engine.options)
     }
 
     /// Adds a file of IR or an object. C, C++ and Rust source goes through the installed compiler first.
@@ -73,17 +77,18 @@ impl Jit {
     pub(crate) fn add_parsed(&self, parsed: Parsed) -> Result<ModuleHandle> {
         let _turn = self.engine.turns.take();
         let unit = self.engine.add(parsed)?.expect("only an archive is no unit");
-        Ok(self.engine.state().handle(unit))
+        self.engine.welcome(unit)
     }
 
     /// Adds a static library. Each member joins when it defines a name that is needed or looked up, and then stays.
     pub fn add_archive(&self, name: &str, archive: impl Into<Vec<u8>>) -> Result<()> {
         let _turn = self.engine.turns.take();
-        self.engine.add(Parsed::Archive(Input::new(name, archive))).map(drop)
+        self.engine.add_archive(Input::new(name, archive))
     }
 
     /// Has the executor open a shared library, by name or by a path on its own machine. It stays open.
     pub fn add_library(&self, library: impl AsRef<Path>) -> Result<()> {
+        let _turn = self.engine.turns.take();
         self.engine.add_library(library.as_ref())
     }
 
@@ -99,13 +104,6 @@ impl Jit {
         self.engine.look_up(name, Some(module))
     }
 
-    /// Makes a module ready now, with all that it refers to: lays it out, and runs its static constructors.
-    pub fn finalize(&self, module: &ModuleHandle) -> Result<()> {
-        let _turn = self.engine.turns.take();
-        let unit = self.engine.state().unit(module)?;
-        self.engine.finalize(&[unit])
-    }
-
     /// What has been compiled so far, and how long each step took.
     pub fn stats(&self) -> &Stats {
         &self.engine.stats
@@ -116,6 +114,7 @@ impl Drop for Jit {
     fn drop(&mut self) {
         if self.is_owner {
             self.engine.stop_background();
+            self.engine.save();
             // Either fails only if the executor has been lost already.
             let _ = self.engine.executor.signal(libc::SIGKILL).and_then(|()| self.engine.executor.wait());
         }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Cache, Cpu, Error, LikelyCallees, Result, SpeculationQuery, tools};
+use farjit_ir::passes::GcRuntime;
+
+use crate::{Cpu, Error, LikelyCallees, ObjectCache, Result, SpeculationQuery, tools};
 
 /// How a [`crate::Jit`] compiles and links.
 #[derive(Clone)]
@@ -22,8 +24,10 @@ pub struct Options {
     pub triple: Option<String>,
     /// Whether shared libraries supply what the inputs leave undefined.
     pub library_symbols: bool,
+    /// The runtime that modules with GC roots or handlers are compiled for.
+    pub gc: GcRuntime,
     /// Where compiled code is kept between runs.
-    pub cache: Option<Cache>,
+    pub cache: Option<Arc<dyn ObjectCache>>,
     /// Nothing that a module says then makes the controller open a file or start a program, and its size is limited.
     pub untrusted: bool,
     /// How long untrusted modules may take to compile, summed over all threads. After that, compiles fail.
@@ -40,6 +44,7 @@ impl Default for Options {
             cpu: Cpu::default(),
             triple: None,
             library_symbols: true,
+            gc: GcRuntime::default(),
             cache: None,
             untrusted: false,
             untrusted_compile_time: Duration::from_secs(60),
@@ -71,12 +76,17 @@ pub enum Tier {
 }
 
 /// How much is compiled at a time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone)]
 pub enum Partition {
     /// Each function, at its first call.
     Function,
     /// Each module, at the first call into it.
     Module,
-    /// Everything, before the program starts.
+    /// Everything, as soon as it is loaded.
     Program,
+    /// What a client's rule chooses.
+    Rule(Arc<PartitionRule>),
 }
+
+/// Given a function that is called for the first time, lists the others in its module to compile with it.
+pub type PartitionRule = dyn Fn(&farjit_ir::Module, farjit_ir::GlobalId) -> Vec<farjit_ir::GlobalId> + Send + Sync;

@@ -1,6 +1,6 @@
-//! The cache's files: private, checksummed, replaced atomically and bounded in size.
+//! The cache's files: private, replaced atomically and bounded in size.
 //!
-//! An entry is a checksum and then its contents. Nothing is locked or synced, since whatever a race or a crash leaves
+//! Nothing is locked or synced, since whatever a race or a crash leaves
 //! behind is either a whole entry or fails its checksum.
 
 use std::env;
@@ -10,10 +10,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
-use super::Key;
+use super::store::{CacheKey, EntryKind, ObjectCache};
 
 const DEFAULT_LIMIT: u64 = 512 << 20;
 /// Files are counted in whole blocks, as they lie on a disk.
@@ -26,39 +23,31 @@ const FRESH: Duration = Duration::from_secs(3600);
 /// A folder for compiled code. It may hold other files too, which are left alone.
 #[derive(Clone, Debug)]
 pub struct Cache {
+    /// It is made when the first entry is written.
     pub folder: PathBuf,
     /// In bytes.
     pub limit: u64,
 }
 
+/// What a [`Cache`] holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
+    /// Entries for programs and modules.
     pub programs: usize,
+    /// Entries for optimised functions.
     pub functions: usize,
+    /// The room that they take on the disk.
     pub bytes: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum EntryKind {
-    Program,
-    Function,
-    /// Still being written, or left by a run that ended meanwhile.
-    Partial,
-}
-
-impl EntryKind {
-    fn suffix(self) -> &'static str {
-        match self {
-            Self::Program => ".farjit-program",
-            Self::Function => ".farjit-function",
-            Self::Partial => ".farjit-partial",
-        }
-    }
-}
+const PROGRAM: &str = ".farjit-program";
+const FUNCTION: &str = ".farjit-function";
+/// Still being written, or left by a run that ended meanwhile.
+const PARTIAL: &str = ".farjit-partial";
 
 struct Entry {
     path: PathBuf,
-    kind: EntryKind,
+    suffix: &'static str,
     metadata: Metadata,
 }
 
@@ -77,58 +66,47 @@ impl Cache {
         Some(Self { folder, limit: limit.unwrap_or(DEFAULT_LIMIT) })
     }
 
+    /// Counts the entries.
     pub fn usage(&self) -> io::Result<Usage> {
         let entries = self.entries()?;
-        let count = |kind| entries.iter().filter(|entry| entry.kind == kind).count();
+        let count = |suffix| entries.iter().filter(|entry| entry.suffix == suffix).count();
         let bytes = entries.iter().map(|entry| on_disk(entry.metadata.len())).sum();
-        Ok(Usage { programs: count(EntryKind::Program), functions: count(EntryKind::Function), bytes })
+        Ok(Usage { programs: count(PROGRAM), functions: count(FUNCTION), bytes })
     }
 
+    /// Removes every entry.
     pub fn clear(&self) -> io::Result<()> {
         self.prune(0)
     }
 
-    pub(super) fn load<T: DeserializeOwned>(&self, kind: EntryKind, key: Key) -> Option<T> {
-        self.read(kind, key).inspect_err(|error| tracing::debug!(%key, %error, "not in the cache")).ok()
+    fn path(&self, key: CacheKey) -> PathBuf {
+        let suffix = match key.kind {
+            EntryKind::Program => PROGRAM,
+            EntryKind::Function => FUNCTION,
+        };
+        self.folder.join(format!("{key}{suffix}"))
     }
 
-    pub(super) fn store(&self, kind: EntryKind, key: Key, contents: &impl Serialize) {
-        if let Err(error) = self.write(kind, key, contents) {
-            tracing::warn!(%key, %error, "cannot write to the cache");
-        }
-    }
-
-    fn path(&self, kind: EntryKind, key: Key) -> PathBuf {
-        self.folder.join(format!("{key}{}", kind.suffix()))
-    }
-
-    fn read<T: DeserializeOwned>(&self, kind: EntryKind, key: Key) -> io::Result<T> {
-        let (mut file, metadata) = open_private(&self.path(kind, key), OpenOptions::new().read(true))?;
+    fn read(&self, key: CacheKey) -> io::Result<Vec<u8>> {
+        let (mut file, metadata) = open_private(&self.path(key), OpenOptions::new().read(true))?;
         if metadata.len() > self.limit {
             return Err(ErrorKind::FileTooLarge.into());
         }
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
-        let is_whole = |&(sum, contents): &(&[u8; blake3::OUT_LEN], &[u8])| checksum(key, contents) == *sum;
-        let (_, contents) = bytes.split_first_chunk().filter(is_whole).ok_or(ErrorKind::InvalidData)?;
         if metadata.modified()?.elapsed().is_ok_and(|age| age > FRESH) {
             // A cache that is read-only is not pruned either.
             let _ = file.set_modified(SystemTime::now());
         }
-        farjit_protocol::decode(contents).map_err(io::Error::other)
+        Ok(bytes)
     }
 
-    fn write(&self, kind: EntryKind, key: Key, contents: &impl Serialize) -> io::Result<()> {
-        let mut bytes = vec![0; blake3::OUT_LEN];
-        farjit_protocol::encode(&mut bytes, contents).map_err(io::Error::other)?;
-        let (sum, contents) = bytes.split_at_mut(blake3::OUT_LEN);
-        sum.copy_from_slice(checksum(key, contents).as_bytes());
-
+    fn write(&self, key: CacheKey, bytes: &[u8]) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         self.make_room(on_disk(bytes.len() as u64))?;
-        let mut file = tempfile::Builder::new().suffix(EntryKind::Partial.suffix()).tempfile_in(&self.folder)?;
-        file.write_all(&bytes)?;
-        file.persist(self.path(kind, key))?;
+        let mut file = tempfile::Builder::new().suffix(PARTIAL).tempfile_in(&self.folder)?;
+        file.write_all(bytes)?;
+        file.persist(self.path(key))?;
         Ok(())
     }
 
@@ -163,11 +141,23 @@ impl Cache {
 
     fn entries(&self) -> io::Result<Vec<Entry>> {
         let entry = |file: fs::DirEntry| {
-            let is_named = |kind: &EntryKind| file.file_name().as_encoded_bytes().ends_with(kind.suffix().as_bytes());
-            let kind = [EntryKind::Program, EntryKind::Function, EntryKind::Partial].into_iter().find(is_named)?;
-            Some(Entry { path: file.path(), kind, metadata: file.metadata().ok().filter(Metadata::is_file)? })
+            let is_named = |suffix: &&str| file.file_name().as_encoded_bytes().ends_with(suffix.as_bytes());
+            let suffix = [PROGRAM, FUNCTION, PARTIAL].into_iter().find(is_named)?;
+            Some(Entry { path: file.path(), suffix, metadata: file.metadata().ok().filter(Metadata::is_file)? })
         };
         absent_is_fine(fs::read_dir(&self.folder).map(|files| files.flatten().filter_map(entry).collect()))
+    }
+}
+
+impl ObjectCache for Cache {
+    fn load(&self, key: CacheKey) -> Option<Vec<u8>> {
+        self.read(key).inspect_err(|error| tracing::debug!(%key, %error, "not in the cache")).ok()
+    }
+
+    fn store(&self, key: CacheKey, entry: &[u8]) {
+        if let Err(error) = self.write(key, entry) {
+            tracing::warn!(%key, %error, "cannot write to the cache");
+        }
     }
 }
 
@@ -178,11 +168,6 @@ fn open_private(path: &Path, options: &mut OpenOptions) -> io::Result<(File, Met
     let is_private =
         metadata.is_file() && metadata.uid() == nix::unistd::geteuid().as_raw() && metadata.mode() & 0o022 == 0;
     if is_private { Ok((file, metadata)) } else { Err(ErrorKind::PermissionDenied.into()) }
-}
-
-/// It covers the key, so that an entry is no good under another's name.
-fn checksum(key: Key, contents: &[u8]) -> Key {
-    blake3::keyed_hash(key.as_bytes(), contents)
 }
 
 fn on_disk(size: u64) -> u64 {

@@ -12,7 +12,7 @@ use farjit_link::{Artifact, SymbolRef, UnitId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::folder::EntryKind;
+use super::store::EntryKind;
 use super::{Key, KeyHasher, Session, key_of};
 
 /// The unit of a stored artifact's symbols, other than the runtime's. Their indices are places in [`Sources`].
@@ -70,7 +70,7 @@ impl Session {
 
     /// Finds code for `sources`, which has no callees yet. `lower` gives a callee as it now is.
     pub fn find_function(&self, mut sources: Sources, lower: impl Fn(SymbolRef) -> Option<Clif>) -> Option<Artifact> {
-        let (callees, mut artifact): (Vec<Callee>, Artifact) = self.cache.load(EntryKind::Function, sources.key)?;
+        let (callees, mut artifact): (Vec<Callee>, Artifact) = self.load(EntryKind::Function, sources.key)?;
         for callee in callees {
             let symbol = *sources.symbols.get(callee.place as usize)?;
             if sources.add(&lower(symbol)?) != callee.hash {
@@ -85,12 +85,12 @@ impl Session {
         let mut stored = artifact.clone();
         let by_place = |symbol| Some(SymbolRef { unit: BY_PLACE, index: *sources.places.get(&symbol)? });
         if sources.complete && rename(&mut stored, by_place).is_some() {
-            self.cache.store(EntryKind::Function, sources.key, &(&sources.callees, stored));
+            self.store(EntryKind::Function, sources.key, &(&sources.callees, stored));
         }
     }
 }
 
-fn rename(artifact: &mut Artifact, new_name: impl Fn(SymbolRef) -> Option<SymbolRef>) -> Option<()> {
+pub(super) fn rename(artifact: &mut Artifact, new_name: impl Fn(SymbolRef) -> Option<SymbolRef>) -> Option<()> {
     for symbol in artifact.symbols.iter_mut().filter(|symbol| symbol.unit != UnitId::RUNTIME) {
         *symbol = new_name(*symbol)?;
     }

@@ -1,34 +1,38 @@
 //! Compiled code that is kept between runs. `docs/cache.md` describes it.
 //!
-//! A *program* entry holds all the code that earlier runs of the same inputs used. A *function* entry holds one
-//! function's optimised code, for any program that has that function.
+//! A *program* entry holds all the code that earlier runs of the same inputs, or of one module, used. A *function* entry
+//! holds one function's optimised code, for any program that has that function.
 
 mod build;
 mod folder;
 mod function;
+mod store;
 
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
-use farjit_link::SymbolRef;
+use farjit_link::{SymbolRef, UnitId};
 
-use self::folder::EntryKind;
 pub use self::folder::{Cache, Usage};
 pub use self::function::Sources;
+pub use self::store::{CacheKey, EntryKind, ObjectCache};
 use crate::Input;
 use crate::compile::Code;
 use crate::load::{Kind, Target};
 
-type Key = blake3::Hash;
+pub type Key = blake3::Hash;
 
 /// The functions of a program, in the order of their first calls.
 pub type Saved = Vec<(SymbolRef, Code)>;
 
-/// The cache, as one run sees it.
+/// The unit that a module's entry gives the module's own symbols.
+const OWN: UnitId = UnitId(1);
+
+/// The cache, as one engine sees it.
 pub struct Session {
-    cache: Cache,
+    cache: Arc<dyn ObjectCache>,
     /// Stands for all that any code depends on besides its source: the compiler, the tier and the CPU.
     compiler: Key,
-    program: Key,
 }
 
 /// The work of finding what the cache has for a program. There is none without a cache, or with nothing to compile.
@@ -36,23 +40,51 @@ pub fn search<'a>(
     inputs: &'a [Input],
     entry: &'a str,
     target: Target<'a>,
-) -> Option<impl FnOnce() -> Option<(Session, Saved)> + 'a> {
-    let cache = target.options.cache.as_ref().filter(|_| inputs.iter().any(|input| input.kind() == Kind::Ir))?;
+) -> Option<impl FnOnce() -> Option<(Session, Key, Saved)> + 'a> {
+    target.options.cache.as_ref().filter(|_| inputs.iter().any(|input| input.kind() == Kind::Ir))?;
     Some(move || {
         let contents: Vec<_> = inputs.iter().map(|input| (input.namespace.0, blake3::hash(input.bytes()))).collect();
-        let build = build::id().inspect_err(|error| tracing::warn!(%error, "the cache is off")).ok()?;
-        let compiler = key_of((build, target.options.tier as u8, target.features().ok()?));
+        let session = Session::open(target)?;
         // The entry decides which members of archives join, and so how units are numbered.
-        let program = key_of((compiler, contents, entry, target.options.partition as u8));
-        let saved = cache.load(EntryKind::Program, program).unwrap_or_default();
-        Some((Session { cache: cache.clone(), compiler, program }, saved))
+        let key = key_of((session.compiler, contents, entry, std::mem::discriminant(&target.options.partition)));
+        let saved = session.load(EntryKind::Program, key).unwrap_or_default();
+        Some((session, key, saved))
     })
 }
 
 impl Session {
-    pub fn save(&self, functions: &[(SymbolRef, &Code)]) {
-        self.cache.store(EntryKind::Program, self.program, &functions);
+    pub fn open(target: Target<'_>) -> Option<Self> {
+        let cache = Arc::clone(target.options.cache.as_ref()?);
+        let compiler = key_of((build::id()?, target.options.tier as u8, &target.options.gc, target.features().ok()?));
+        Some(Self { cache, compiler })
     }
+
+    pub fn save_program(&self, key: Key, functions: &[(SymbolRef, &Code)]) {
+        self.store(EntryKind::Program, key, &functions);
+    }
+
+    pub fn module_key(&self, source: &[u8]) -> Key {
+        key_of((self.compiler, blake3::hash(source)))
+    }
+
+    /// The code of a module that is now `unit`.
+    pub fn find_module(&self, key: Key, unit: UnitId) -> Saved {
+        let saved: Saved = self.load(EntryKind::Program, key).unwrap_or_default();
+        saved.into_iter().filter_map(|function| move_between(OWN, unit, function)).collect()
+    }
+
+    /// Leaves out code that names another unit's symbols.
+    pub fn save_module(&self, key: Key, unit: UnitId, functions: impl Iterator<Item = (SymbolRef, Code)>) {
+        let saved: Saved = functions.filter_map(|function| move_between(unit, OWN, function)).collect();
+        self.store(EntryKind::Program, key, &saved);
+    }
+}
+
+fn move_between(old: UnitId, new: UnitId, (function, code): (SymbolRef, Code)) -> Option<(SymbolRef, Code)> {
+    let moved = |symbol: SymbolRef| (symbol.unit == old).then_some(SymbolRef { unit: new, ..symbol });
+    let mut artifact = code.artifact;
+    function::rename(&mut artifact, moved)?;
+    Some((moved(function)?, artifact.into()))
 }
 
 fn key_of(value: impl Hash) -> Key {

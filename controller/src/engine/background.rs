@@ -81,6 +81,7 @@ impl Engine {
     fn next_job(&self) -> Option<Job> {
         let mut state = self.state();
         while !state.background.stopped {
+            self.collect(&mut state);
             if let Some(job) = take_job(&mut state) {
                 return Some(job);
             }

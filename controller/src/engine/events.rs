@@ -47,6 +47,7 @@ impl Engine {
                     self.server_is_busy.store(true, Ordering::Relaxed);
                     self.handle(&mut pipeline, event);
                     self.server_is_busy.store(false, Ordering::Relaxed);
+                    self.collect(&mut self.state());
                 }
                 None => {}
             }

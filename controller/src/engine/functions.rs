@@ -1,9 +1,11 @@
 //! Gives each function its first code, once, however many threads want it.
 
 use std::cmp::Reverse;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, MutexGuard, PoisonError};
 
 use farjit_link::{SymbolRef, UnitId};
+use farjit_protocol::RemoteAddr;
 
 use super::tiering::install;
 use super::{Engine, State};
@@ -62,6 +64,21 @@ impl State {
         self.functions.entry(function).or_default()
     }
 
+    /// The error of a function that has failed.
+    pub fn outcome(&self, function: SymbolRef) -> Result<()> {
+        match self.functions.get(&function) {
+            Some(Record { progress: Progress::Failed(error), .. }) => Err(Error::clone(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes it as if a function had never been compiled.
+    pub(super) fn forget(&mut self, function: SymbolRef) {
+        if self.functions.remove(&function).is_some() {
+            self.tiers.forget(function);
+        }
+    }
+
     /// Notes that a function has code which no thread had to compile.
     pub(super) fn note_restored(&mut self, function: SymbolRef) {
         self.record(function).progress = Progress::Linked;
@@ -81,7 +98,9 @@ impl State {
     pub(super) fn claim_guess(&mut self, least: f32) -> Option<Function> {
         loop {
             let (symbol, chance) = self.background.guesses.take(least)?;
-            let Some(function) = self.modules.function(symbol) else { continue };
+            // Its unit may have gone since, and left its number to another.
+            let is_loaded = |_: &Function| self.linker.program().is_loaded(symbol.unit);
+            let Some(function) = self.modules.function(symbol).filter(is_loaded) else { continue };
             let record = self.record(symbol);
             if record.claim() {
                 record.guessed = Some(chance);
@@ -105,10 +124,9 @@ impl Engine {
             return;
         }
         match record.progress {
-            Progress::Untouched if self.options.partition == Partition::Module => {
-                let functions = state.modules.functions_in(symbol.unit).collect();
+            Progress::Untouched if matches!(self.options.partition, Partition::Module | Partition::Rule(_)) => {
                 drop(state);
-                self.compile_all(functions);
+                self.compile_partition(pipeline, &function);
             }
             Progress::Untouched => {
                 record.claim();
@@ -128,6 +146,35 @@ impl Engine {
         }
     }
 
+    fn compile_partition(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, called: &Function) {
+        let indices = match (&self.options.partition, called.unit.ir()) {
+            (Partition::Rule(rule), Some(module)) => {
+                // A rule that panics costs only the functions that it would have added.
+                let chosen = pipeline.guarded(called, |_| Ok(rule(module, called.id()))).unwrap_or_default();
+                chosen.into_iter().map(|id| id.0).chain([called.symbol.index]).collect()
+            }
+            _ => Vec::from_iter(0..called.unit.symbol_count()),
+        };
+        let state = self.state();
+        let function = |index| state.modules.function(SymbolRef { index, ..called.symbol });
+        let functions = indices.into_iter().filter_map(function).collect();
+        drop(state);
+        self.compile_all(functions);
+    }
+
+    /// Lets the functions of a unit that have failed be compiled again.
+    pub(super) fn forgive(&self, state: &mut State, unit: UnitId) {
+        self.mends.fetch_add(1, Ordering::Relaxed);
+        for function in state.modules.symbols_in(unit) {
+            if state.outcome(function).is_err() {
+                state.forget(function);
+                if let Some(trampoline) = state.linker.trampoline(function).filter(|it| state.failed.remove(it)) {
+                    self.patch(state, |linker, writes| linker.answer(trampoline, RemoteAddr(0), writes));
+                }
+            }
+        }
+    }
+
     /// Gives a function its code now, since the client is about to call it. A call then needs no other thread.
     pub fn prepare_call(self: &Arc<Self>, function: &Function) -> Result<()> {
         let mut state = self.state();
@@ -137,10 +184,7 @@ impl Engine {
             self.compile_or_wait(&mut pipeline, function);
             state = self.state();
         }
-        match &state.record(function.symbol).progress {
-            Progress::Failed(error) => Err(Error::clone(error)),
-            _ => Ok(()),
-        }
+        state.outcome(function.symbol)
     }
 
     /// A function that has failed is the program's concern only once it is called.
@@ -187,6 +231,7 @@ impl Engine {
 
     /// Compiles and links a function that this thread has claimed.
     pub(super) fn compile(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, function: &Function) {
+        let mends = self.mends.load(Ordering::Relaxed);
         let progress = match pipeline.guarded(function, |pipeline| self.build(pipeline, function)) {
             Ok(()) => Progress::Linked,
             Err(error) => {
@@ -195,6 +240,10 @@ impl Engine {
             }
         };
         let mut state = self.state();
+        if matches!(progress, Progress::Failed(_)) && self.mends.load(Ordering::Relaxed) != mends {
+            drop(state);
+            return self.compile(pipeline, function);
+        }
         state.record(function.symbol).progress = progress;
         self.report_failure(&mut state, function.symbol);
         if state.waiting > 0 {
@@ -233,7 +282,7 @@ impl Engine {
     /// A function that has been entered has its callees compiled beside it. A guess has the likeliest of them compiled,
     /// and the rest kept until it is entered.
     fn plan_speculation(self: &Arc<Self>, function: &Function, decoded: &Decoded<'_>) {
-        let speculates = self.spare_threads > 0 && self.options.partition == Partition::Function;
+        let speculates = self.spare_threads > 0 && matches!(self.options.partition, Partition::Function);
         let Some(query) = self.options.speculation.as_ref().filter(|_| speculates) else { return };
         let named: Vec<_> = match decoded {
             Decoded::Ir(unit, body, cfg) => {

@@ -1,6 +1,6 @@
 //! Joins the linker to the modules, to the lowering and to the executor's memory.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use farjit_codegen::lower::Environment;
 use farjit_link::{Artifact, Host, HostError, Linker, Scope, SymbolRef, UnitId};
@@ -13,8 +13,8 @@ use crate::load::Modules;
 use crate::stats::Phase;
 use crate::{Result, libraries};
 
-/// What came of each piece of inline assembly, by its module and text.
-pub type Assembled = FxHashMap<(UnitId, String), Result<SymbolRef, String>>;
+/// What came of each piece of a module's inline assembly, by its text.
+pub type Assembled = Arc<Mutex<FxHashMap<String, Result<SymbolRef, String>>>>;
 
 impl Engine {
     /// Lets `work` use the linker, and applies its writes. Even work that fails may have made some that matter.
@@ -89,7 +89,8 @@ impl Environment for Engine {
             let entry = self.add_assembly(unit, source, entry).map_err(|error| error.to_string())?;
             entry.ok_or_else(|| "the assembly leaves out its own entry".into())
         };
-        let mut assembled = self.assembled.lock().unwrap_or_else(PoisonError::into_inner);
-        assembled.entry((unit, source.into())).or_insert_with(assemble).clone()
+        let assembled = Arc::clone(&self.state().member(unit).assembled);
+        let mut assembled = assembled.lock().unwrap_or_else(PoisonError::into_inner);
+        assembled.entry(source.into()).or_insert_with(assemble).clone()
     }
 }

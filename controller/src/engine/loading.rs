@@ -1,27 +1,40 @@
-//! Takes units from being added to being ready, when something refers to them.
+//! Takes units from being added to being ready, when something refers to them. The caller of each step has a turn.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use farjit_ir::GlobalId;
-use farjit_link::{SymbolRef, UnitId};
-use farjit_protocol::{Reply, Request};
+use farjit_link::{Loaded, UnitId};
+use farjit_protocol::Arguments;
 
+use super::linking::Assembled;
+use super::removal::Destructor;
 use super::{Engine, State};
-use crate::handles::{Declared, Liveness};
-use crate::load::{Parsed, Unit};
+use crate::cache::{Key, Session};
+use crate::handles::Liveness;
+use crate::load::Parsed;
 use crate::stats::Count;
-use crate::{Error, Input, ModuleHandle, Result, Symbol, libraries};
+use crate::{Error, Input, ModuleHandle, ModuleState, Partition, Result, libraries};
 
-/// What the engine keeps of a unit that the client knows of.
+/// What the engine keeps of a unit, from when it first needs to until the unit is reclaimed.
 #[derive(Default)]
 pub struct Member {
-    liveness: Liveness,
+    pub(super) liveness: Liveness,
+    pub(super) state: ModuleState,
+    /// Why it can never be finalized.
+    pub(super) failure: Option<Error>,
+    /// Those that have yet to run.
+    pub(super) destructors: Vec<Destructor>,
+    pub(super) assembled: Assembled,
+    cache_key: Option<Key>,
 }
 
 impl State {
+    pub(super) fn member(&mut self, unit: UnitId) -> &mut Member {
+        self.members.entry(unit).or_default()
+    }
+
     pub fn handle(&mut self, unit: UnitId) -> ModuleHandle {
-        ModuleHandle { unit, liveness: self.members.entry(unit).or_default().liveness.clone() }
+        ModuleHandle { unit, liveness: self.member(unit).liveness.clone() }
     }
 
     /// The unit that a handle stands for.
@@ -31,27 +44,45 @@ impl State {
         member.map(|_| handle.unit).ok_or(Error::Stale)
     }
 
-    fn declared(&self, symbol: SymbolRef) -> Declared {
-        match self.modules.get(symbol.unit).map(|unit| &**unit) {
-            Some(Unit::Ir(unit)) => Declared::Ir(Arc::clone(unit.module()), GlobalId(symbol.index)),
-            Some(Unit::Clif(frontend)) => {
-                frontend.signature(symbol.index).cloned().map_or(Declared::Unknown, Declared::Clif)
-            }
-            None => Declared::Unknown,
-        }
+    pub fn module_state(&mut self, handle: &ModuleHandle) -> Result<ModuleState> {
+        Ok(self.member(self.unit(handle)?).state)
     }
 }
 
 impl Engine {
+    /// Gets ready for modules that come and go, which a whole program has no need of.
+    pub fn open(&self) -> Result<()> {
+        Session::open(self.target()).map(|session| self.cache.get_or_init(|| session));
+        Ok(self.state().linker.separate_exit_handlers()?)
+    }
+
     pub fn add(&self, parsed: Parsed) -> Result<Option<UnitId>> {
         self.add_to(&mut self.state(), parsed)
     }
 
     fn add_to(&self, state: &mut State, parsed: Parsed) -> Result<Option<UnitId>> {
-        let unit = parsed.add(state.linker.program_mut(), &mut state.modules, self.target())?;
-        let symbols = unit.into_iter().flat_map(|unit| state.modules.symbols_in(unit));
-        self.stats.add(Count::Defined, symbols.filter(|&symbol| state.modules.is_function(symbol)).count());
-        Ok(unit)
+        let cache_key = self.cache.get().zip(parsed.source()).map(|(cache, source)| cache.module_key(source));
+        let Some(unit) = parsed.add(state.linker.program_mut(), &mut state.modules, self.target())? else {
+            return Ok(None);
+        };
+        let functions = state.modules.symbols_in(unit).filter(|&symbol| state.modules.is_function(symbol));
+        self.stats.add(Count::Defined, functions.count());
+        state.member(unit).cache_key = cache_key;
+        Ok(Some(unit))
+    }
+
+    /// Gives a handle for a unit that has just been added. If code that may be running lacks something of it, it is
+    /// finalized at once, or else taken out again.
+    pub fn welcome(self: &Arc<Self>, unit: UnitId) -> Result<ModuleHandle> {
+        let handle = self.state().handle(unit);
+        self.supply_awaited().inspect_err(|_| _ = self.remove(std::slice::from_ref(&handle)))?;
+        Ok(handle)
+    }
+
+    /// Gives loaded code whatever it lacked that has since been added.
+    pub fn supply_awaited(self: &Arc<Self>) -> Result<()> {
+        let is_awaited = self.state().linker.program().awaited();
+        if is_awaited { self.finalize(&[]) } else { Ok(()) }
     }
 
     pub(super) fn pull_members(&self, state: &mut State) -> Result<()> {
@@ -62,61 +93,82 @@ impl Engine {
         Ok(())
     }
 
-    pub fn add_library(self: &Arc<Self>, library: &Path) -> Result<()> {
-        let _turn = self.turns.take();
-        libraries::ask(&*self.executor, vec![libraries::load(library)], &self.stats)?;
-        Ok(())
+    pub fn add_archive(self: &Arc<Self>, archive: Input) -> Result<()> {
+        self.add(Parsed::Archive(archive))?;
+        self.pull_members(&mut self.state())?;
+        self.supply_awaited()
     }
 
-    /// Loads `units` and all that they refer to. The caller has a turn.
-    pub fn finalize(self: &Arc<Self>, _units: &[UnitId]) -> Result<()> {
+    pub fn add_library(self: &Arc<Self>, library: &Path) -> Result<()> {
+        libraries::ask(&*self.executor, vec![libraries::load(library)], &self.stats)?;
+        self.state().linker.program_mut().look_again();
+        self.finalize(&[])
+    }
+
+    /// Makes `units` ready for use, with all that they refer to.
+    pub fn finalize(self: &Arc<Self>, units: &[UnitId]) -> Result<()> {
+        let loaded = self.load(units)?;
+        self.finish(&loaded)?;
+        let state = &mut *self.state();
+        units.iter().find_map(|&unit| state.member(unit).failure.clone()).map_or(Ok(()), Err)
+    }
+
+    /// Lays out `units` and all that they refer to.
+    pub fn load(&self, units: &[UnitId]) -> Result<Loaded> {
         let state = &mut *self.state();
         self.pull_members(state)?;
         libraries::import(state.linker.program_mut(), self.target(), &self.stats)?;
-        let loaded = self.link(state, |linker, host, writes| linker.load(host, writes))?;
-        if !(loaded.constructors.is_empty() && loaded.ifuncs.is_empty()) {
-            return Err(farjit_ir::Error::unsupported("a constructor outside a whole program").into());
+        let program = state.linker.program();
+        let new: Vec<_> = units.iter().copied().filter(|&unit| !program.is_loaded(unit)).collect();
+        if new.is_empty() && !program.awaited() {
+            return Ok(Loaded::default());
         }
+        let loaded = self.link(state, |linker, host, writes| linker.load_units(&new, host, writes));
+        let loaded = loaded.inspect_err(|error| state.condemn(&new, error))?;
+        loaded.units.iter().for_each(|&unit| state.member(unit).state = ModuleState::Loaded);
+        loaded.mended.iter().for_each(|&unit| self.forgive(state, unit));
+        Ok(loaded)
+    }
+
+    /// Runs what must run for units that have been loaded, and lets their functions replace older ones.
+    pub fn finish(self: &Arc<Self>, loaded: &Loaded) -> Result<()> {
+        self.construct(loaded)?;
+        self.switch_over(&loaded.units).map(drop)
+    }
+
+    pub(super) fn construct(self: &Arc<Self>, loaded: &Loaded) -> Result<()> {
+        if loaded.units.is_empty() {
+            return Ok(());
+        }
+        for &unit in &loaded.units {
+            let cache_key = self.state().member(unit).cache_key;
+            cache_key.into_iter().for_each(|key| self.restore_module(key, unit));
+        }
+        if matches!(self.options.partition, Partition::Program) {
+            let state = self.state();
+            let functions = loaded.units.iter().flat_map(|&unit| state.modules.functions_in(unit)).collect();
+            drop(state);
+            self.compile_all(functions);
+        }
+        let constructed = self.run_constructors(loaded);
+        let state = &mut *self.state();
+        constructed.inspect_err(|error| state.condemn(&loaded.units, error))?;
+        loaded.units.iter().for_each(|&unit| state.member(unit).state = ModuleState::Finalized);
+        state.note_destructors(loaded);
         Ok(())
     }
 
-    /// Every name that the client asks for is looked up here.
-    pub fn look_up(self: &Arc<Self>, name: &str, module: Option<&ModuleHandle>) -> Result<Symbol> {
-        let turn = self.turns.take();
-        let Some(symbol) = self.find(name, module)? else { return self.look_in_libraries(name) };
-        self.finalize(&[symbol.unit])?;
-
-        let mut state = self.state();
-        let address = self.link(&mut state, |linker, host, writes| linker.address(symbol, host, writes))?;
-        let definition = state.linker.program().definition(symbol).unwrap_or(symbol);
-        let found =
-            Symbol { address, liveness: state.handle(symbol.unit).liveness, declared: state.declared(definition) };
-        let function = state.modules.function(definition);
-        drop((state, turn));
-        function.map_or(Ok(()), |function| self.prepare_call(&function))?;
-        Ok(found)
-    }
-
-    fn find(&self, name: &str, module: Option<&ModuleHandle>) -> Result<Option<SymbolRef>> {
-        let state = self.state();
-        let program = state.linker.program();
-        match module {
-            Some(module) => {
-                let symbol = program.find_in(state.unit(module)?, name.as_bytes());
-                symbol.map(Some).ok_or_else(|| Error::NotFound(name.into()))
-            }
-            None => Ok(program.find(name.as_bytes())),
+    fn run_constructors(self: &Arc<Self>, loaded: &Loaded) -> Result<()> {
+        for ifunc in &loaded.ifuncs {
+            let [chosen, _] = self.call(ifunc.resolver, Arguments::default())?.integers;
+            self.executor.write_memory(ifunc.slot, &chosen.to_le_bytes())?;
         }
+        loaded.constructors.iter().try_for_each(|&function| self.call(function, Arguments::default()).map(drop))
     }
+}
 
-    fn look_in_libraries(&self, name: &str) -> Result<Symbol> {
-        let request = Request::LookUp([name].into_iter().collect());
-        if self.options.library_symbols
-            && let [Reply::Addresses(found)] = &libraries::ask(&*self.executor, vec![request], &self.stats)?[..]
-            && let [Some(address)] = found[..]
-        {
-            return Ok(Symbol { address, liveness: Liveness::default(), declared: Declared::Unknown });
-        }
-        Err(Error::NotFound(name.into()))
+impl State {
+    fn condemn(&mut self, units: &[UnitId], error: &Error) {
+        units.iter().for_each(|&unit| self.member(unit).failure = Some(error.clone()));
     }
 }

@@ -4,21 +4,26 @@
 //! optimise. They and the client's threads share one lock, which they hold to link but never to compile.
 
 mod background;
+mod calling;
 mod counters;
 mod epochs;
 mod events;
 mod functions;
+mod garbage;
 mod guesses;
 mod linking;
 mod loading;
+mod lookup;
 mod optimise;
 mod removal;
+mod replacing;
 mod restore;
 mod start;
 mod tiering;
 mod turns;
 
-use std::sync::atomic::AtomicBool;
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use farjit_codegen::runtime;
@@ -31,14 +36,15 @@ use self::background::Background;
 use self::counters::Snapshot;
 use self::epochs::Epochs;
 use self::functions::Record;
-use self::linking::Assembled;
+use self::garbage::Garbage;
 use self::loading::Member;
-use self::removal::Garbage;
-use self::restore::History;
+use self::replacing::Superseded;
+use self::restore::Histories;
 use self::tiering::Tiers;
 use self::turns::Turns;
 use crate::cache::Session;
 use crate::compile::Pipeline;
+use crate::handles::Liveness;
 use crate::load::{Modules, Target};
 use crate::threads::Elsewhere;
 use crate::{Error, Options, Result, Stats};
@@ -59,11 +65,12 @@ pub struct Engine {
     spare_threads: usize,
     /// Whether that thread is handling an event, and so keeps others waiting.
     server_is_busy: AtomicBool,
+    /// How often something has turned up that loaded code lacked.
+    mends: AtomicU64,
     /// The CPUs for the background threads.
     elsewhere: Option<Elsewhere>,
-    /// Set before the program starts, if there is a cache.
+    /// Set before anything is loaded, if there is a cache.
     cache: OnceLock<Session>,
-    assembled: Mutex<Assembled>,
     on_error: Option<ErrorHandler>,
     state: Mutex<State>,
     /// Signalled when there is work for a background thread, or none ever will be again.
@@ -75,8 +82,11 @@ pub struct Engine {
 pub struct State {
     pub linker: Linker,
     pub modules: Modules,
-    /// The units that a handle or a look-up has named.
     members: FxHashMap<UnitId, Member>,
+    /// The tokens for the handles of replaceable functions.
+    replaceable_names: FxHashMap<Box<[u8]>, Liveness>,
+    superseded: VecDeque<Superseded>,
+    destructors_loaded: u64,
     /// Empty between uses, and kept for its buffers.
     writes: Writes,
     functions: FxHashMap<SymbolRef, Record>,
@@ -87,7 +97,7 @@ pub struct State {
     background: Background,
     tiers: Tiers,
     snapshot: Option<Snapshot>,
-    history: History,
+    history: Histories,
     garbage: Garbage,
 }
 
@@ -105,6 +115,9 @@ impl Engine {
             linker: Linker::new(program, executor.handshake()?),
             modules: Modules::default(),
             members: FxHashMap::default(),
+            replaceable_names: FxHashMap::default(),
+            superseded: VecDeque::new(),
+            destructors_loaded: 0,
             writes: Writes::default(),
             functions: FxHashMap::default(),
             waiting: 0,
@@ -112,13 +125,13 @@ impl Engine {
             background: Background::default(),
             tiers: Tiers::default(),
             snapshot: None,
-            history: History::default(),
+            history: Histories::default(),
             garbage: Garbage::default(),
         });
         // A program on another machine takes none of these CPUs.
         let is_local = !executor.is_remote();
         let spare_threads = options.background_threads.unwrap_or_else(|| allowed_cpus() - usize::from(is_local));
-        let (cache, assembled, work_arrived, compile_ended) = Default::default();
+        let (cache, work_arrived, compile_ended) = Default::default();
         Ok(Arc::new(Self {
             stats,
             executor,
@@ -129,9 +142,9 @@ impl Engine {
             listening: OnceLock::new(),
             spare_threads,
             server_is_busy: AtomicBool::new(false),
+            mends: AtomicU64::new(0),
             elsewhere: is_local.then(Elsewhere::from_here),
             cache,
-            assembled,
             on_error,
             state,
             work_arrived,

@@ -8,7 +8,7 @@ use farjit_link::{Loaded, SymbolRef};
 use farjit_protocol::{Program, Request};
 
 use super::Engine;
-use crate::cache::{Saved, Session};
+use crate::cache::{Key, Saved, Session};
 use crate::libraries::{self, Libraries};
 use crate::stats::Phase;
 use crate::{Error, Partition, Result};
@@ -29,11 +29,16 @@ impl Engine {
         self: &Arc<Self>,
         entry: SymbolRef,
         libraries: &Libraries,
-        cached: impl FnOnce() -> Option<(Session, Saved)>,
+        cached: impl FnOnce() -> Option<(Session, Key, Saved)>,
     ) -> Result<()> {
         let requests = self.stats.time(Phase::SetUp, || self.prepare(entry, libraries))?;
-        self.stats.time(Phase::Cache, || cached().map(|(session, saved)| self.restore(session, saved)));
-        if self.options.partition == Partition::Program {
+        self.stats.time(Phase::Cache, || {
+            if let Some((session, key, saved)) = cached() {
+                self.cache.get_or_init(|| session);
+                self.restore_program(key, saved);
+            }
+        });
+        if matches!(self.options.partition, Partition::Program) {
             let functions = self.state().modules.functions().collect();
             self.compile_all(functions);
         }

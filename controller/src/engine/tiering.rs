@@ -81,6 +81,13 @@ impl Tiers {
         (watched.reports == 1).then(|| self.queue.push((function, Instant::now())))
     }
 
+    pub fn forget(&mut self, function: SymbolRef) {
+        if let Some(watched) = self.watched.remove(&function) {
+            self.owners.remove(&watched.counters.start);
+            self.queue.retain(|&(other, _)| other != function);
+        }
+    }
+
     fn give_back(&mut self, hot: Hot) {
         if let Some(watched) = self.watched.get_mut(&hot.function.symbol) {
             watched.work = Some(hot.work);

@@ -9,7 +9,11 @@ use farjit_link::{Binding, Declaration, Namespace, Structor, SymbolKind};
 /// LLVM raises the alignment of a larger variable that states none to this.
 const LARGE_VARIABLE: u64 = 16;
 
-pub fn describe(unit: &Unit, namespace: Namespace) -> Result<(farjit_link::Module<'_>, Vec<Declaration<'_>>)> {
+pub fn describe(
+    unit: &Unit,
+    namespace: Namespace,
+    replaceable: bool,
+) -> Result<(farjit_link::Module<'_>, Vec<Declaration<'_>>)> {
     let module = unit.module();
     let mut described = farjit_link::Module {
         file: module.file_name(),
@@ -17,6 +21,9 @@ pub fn describe(unit: &Unit, namespace: Namespace) -> Result<(farjit_link::Modul
         comdats: module.comdats.iter().map(|comdat| &module.strings[comdat.name]).collect(),
         ..Default::default()
     };
+    if replaceable {
+        described.replaceable = replaceable_functions(module).map(|id| id.0).collect();
+    }
     let mut symbols = Vec::with_capacity(module.globals.len());
     for id in module.global_ids() {
         let located = |error| module.locate(error, id);
@@ -28,6 +35,20 @@ pub fn describe(unit: &Unit, namespace: Namespace) -> Result<(farjit_link::Modul
         symbols.push(declaration(unit, id).map_err(located)?);
     }
     Ok((described, symbols))
+}
+
+/// The functions that a replaceable module offers to have replaced.
+pub fn replaceable_functions(module: &Module) -> impl Iterator<Item = GlobalId> {
+    module.global_ids().filter(|&id| {
+        let global = &module[id];
+        matches!(global.kind, GlobalKind::Function { .. })
+            && binding(global) == Binding::Global
+            && !global.name.is_empty()
+    })
+}
+
+pub fn linked_name(module: &Module, id: GlobalId) -> &[u8] {
+    module.name(id).strip_prefix(b"\x01").unwrap_or(module.name(id))
 }
 
 /// Whether a global is a note to the compiler, such as an intrinsic or `llvm.used`, and has no address.
@@ -44,7 +65,7 @@ fn declaration(unit: &Unit, id: GlobalId) -> Result<Declaration<'_>> {
     let ty = &module.types[global.ty];
     let natural_align = if ty.size > LARGE_VARIABLE { ty.align.max(LARGE_VARIABLE) } else { ty.align.max(1) };
     Ok(Declaration {
-        name: name.strip_prefix(b"\x01").unwrap_or(name),
+        name: linked_name(module, id),
         binding: if name.is_empty() && global.defined { Binding::Local } else { binding(global) },
         hidden: global.visibility == Visibility::Hidden,
         kind: kind(unit, id)?,

@@ -12,7 +12,7 @@ use farjit_ir::{Module, Source};
 use farjit_link::{Namespace, Program, Scope, UnitId};
 use farjit_protocol::{CpuFeatures, Supervisor};
 
-pub use self::declare::is_note;
+pub use self::declare::{is_note, linked_name, replaceable_functions};
 pub use self::unit::{Frontend, Function, Modules, Unit};
 use crate::compile::untrusted;
 use crate::{Error, Options, Result};
@@ -56,7 +56,15 @@ impl Input {
 
 /// A file that has had all the work that needs neither the executor nor the rest of the program.
 pub enum Parsed {
-    Ir { module: Arc<Module>, assembly: Option<Source>, namespace: Namespace },
+    Ir {
+        module: Arc<Module>,
+        assembly: Option<Source>,
+        namespace: Namespace,
+        /// Whether its external functions are.
+        replaceable: bool,
+        /// The file, if that and the options decide all of the module's code.
+        source: Option<Source>,
+    },
     Object(Input),
     Archive(Input),
 }
@@ -69,20 +77,38 @@ impl Parsed {
         match input.kind() {
             Kind::Object => Ok(Self::Object(input)),
             Kind::Archive => Ok(Self::Archive(input)),
-            Kind::Ir => Self::from_module(Module::read(&input.name, input.source)?, input.namespace, options),
+            Kind::Ir => {
+                let mut parsed =
+                    Self::from_module(Module::read(&input.name, input.source.clone())?, input.namespace, options)?;
+                if let Self::Ir { source, .. } = &mut parsed {
+                    *source = Some(input.source);
+                }
+                Ok(parsed)
+            }
         }
     }
 
     /// Every IR module comes this way.
     pub fn from_module(mut module: Module, namespace: Namespace, options: &Options) -> Result<Self> {
-        farjit_ir::passes::GcRuntime::default().run(&mut module)?;
+        options.gc.run(&mut module)?;
         if options.untrusted {
             untrusted::admit_module(&module)?;
         }
         let assembly = (!module.asm.trim().is_empty()).then(|| options.assemble(&module.asm)).transpose();
         let assembly =
             assembly.map_err(|error| farjit_ir::Error::malformed(error.to_string()).in_file(module.file_name()))?;
-        Ok(Self::Ir { module: Arc::new(module), assembly: assembly.map(|it| Arc::new(it) as Source), namespace })
+        Ok(Self::Ir {
+            module: Arc::new(module),
+            assembly: assembly.map(|it| Arc::new(it) as Source),
+            namespace,
+            replaceable: false,
+            source: None,
+        })
+    }
+
+    pub fn source(&self) -> Option<&[u8]> {
+        let Self::Ir { source: Some(source), .. } = self else { return None };
+        Some((**source).as_ref())
     }
 
     /// An archive is not a unit, though each member that is pulled will be.
@@ -95,10 +121,10 @@ impl Parsed {
                 program.add_archive(&name, source, namespace)?;
                 Ok(None)
             }
-            Self::Ir { module, assembly, namespace } => {
+            Self::Ir { module, assembly, namespace, replaceable, .. } => {
                 target.admit(&module)?;
                 let unit = lower::Unit::new(module, program.next_unit(), target.features()?);
-                let (described, symbols) = declare::describe(&unit, namespace)?;
+                let (described, symbols) = declare::describe(&unit, namespace, replaceable)?;
                 let id = program.add_module(described, symbols)?;
                 if let Some(object) = assembly {
                     program.add_object(unit.module().file_name(), object, Scope::Module(id))?;

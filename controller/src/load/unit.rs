@@ -75,6 +75,15 @@ impl Modules {
         self.0[index] = Some(Arc::new(unit));
     }
 
+    pub fn remove(&mut self, unit: UnitId) {
+        self.0.get_mut(unit.0 as usize).map(Option::take);
+    }
+
+    /// Whether some thread holds one of its functions.
+    pub fn is_in_use(&self, unit: UnitId) -> bool {
+        self.get(unit).is_some_and(|unit| Arc::strong_count(unit) > 1)
+    }
+
     pub fn get(&self, unit: UnitId) -> Option<&Arc<Unit>> {
         self.0.get(unit.0 as usize)?.as_ref()
     }

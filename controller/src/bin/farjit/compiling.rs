@@ -1,6 +1,7 @@
 //! The flags that say how code is compiled, for every subcommand that compiles.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
 use farjit::{Cache, Cpu, Options, Partition, Tier};
@@ -82,7 +83,10 @@ impl Compiling {
             cpu: Cpu { name: self.mcpu.clone(), features: self.mattr.clone() },
             triple: self.mtriple.clone(),
             library_symbols: !self.no_process_syms,
-            cache: (!self.no_cache).then(|| Cache::from_environment(self.object_cache_dir.clone())).flatten(),
+            cache: (!self.no_cache)
+                .then(|| Cache::from_environment(self.object_cache_dir.clone()))
+                .flatten()
+                .map(|cache| Arc::new(cache) as _),
             ..Options::default()
         }
     }
