@@ -82,6 +82,7 @@ impl Cranelift {
                 shape(&mut context, self.features);
                 dispatch::make_rooms(&mut context.func);
             }
+            origins::follow_loads(&mut context.func);
             let code = context.compile(&*back_end, control).map_err(|error| error.inner)?;
             package(clif, code, &static_thread_locals, &mut self.output)
         };

@@ -4,6 +4,7 @@
 //! leads on to a source line when someone asks, and yet stays right in a cache when lines move. Baseline code can be
 //! made again too, so it keeps no table. Optimised code depends on a profile that is long gone, so it does.
 
+use cranelift_codegen::ir::function::FunctionStencil;
 use cranelift_codegen::ir::{Function, Inst, RelSourceLoc, SourceLoc};
 use gimli::leb128;
 
@@ -35,6 +36,23 @@ pub fn ensure(function: &mut Function) {
     function.params.ensure_base_srcloc(SourceLoc::new(0));
 }
 
+/// A load may become an operand of the instruction that uses it, and is all of that instruction which can fault. So
+/// its users take its origin, as do the branches on comparisons among them.
+pub fn follow_loads(function: &mut Function) {
+    let FunctionStencil { layout, dfg, srclocs, .. } = &mut function.stencil;
+    let sources = |inst| dfg.inst_args(inst).iter().filter_map(|&value| dfg.value_def(value).inst());
+    let loads = |inst: Inst| dfg.insts[inst].opcode().can_load();
+    for inst in layout.blocks().flat_map(|block| layout.block_insts(block)) {
+        let opcode = dfg.insts[inst].opcode();
+        if !(opcode.can_load() || opcode.can_store() || opcode.can_trap() || opcode.is_call())
+            && let Some(source) =
+                sources(inst).rfind(|&source| loads(source) || opcode.is_branch() && sources(source).any(loads))
+        {
+            srclocs[inst] = srclocs[source];
+        }
+    }
+}
+
 /// The table for one artifact.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Origins {
@@ -45,6 +63,9 @@ pub struct Origins {
 }
 
 impl Origins {
+    /// The origin of what baseline code does at a hot loop. A call there runs the rest of the loop in optimised code.
+    pub const CHECKPOINT: u32 = FIRST_INLINED - 1;
+
     /// The instructions that an origin stands for, outermost first. Each but the last is a call that was inlined, and
     /// the next lies in its callee.
     pub fn path(&self, mut origin: u32) -> Vec<Inst> {

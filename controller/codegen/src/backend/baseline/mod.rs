@@ -27,7 +27,7 @@ use self::liveness::{Liveness, Role, Shape, Step, ValueState};
 use self::registers::Registers;
 use super::flow::Flow;
 use super::output::Output;
-use super::{Tiering, policy};
+use super::{Origins, Tiering, policy};
 use crate::x86::*;
 use crate::{Clif, PREFETCH};
 
@@ -147,9 +147,9 @@ impl<'a> Emitter<'a> {
     }
 
     #[inline(always)]
-    fn note_origin(&mut self, step: &Step) {
+    fn note_origin(&mut self, origin: u32) {
         if self.notes_origins {
-            self.output.origins.push((self.asm.position(), step.inst.as_u32()));
+            self.output.origins.push((self.asm.position(), origin));
         }
     }
 
@@ -159,7 +159,7 @@ impl<'a> Emitter<'a> {
         if self.notes_origins
             && let Some(step) = self.steps_of(position, position).first()
         {
-            self.note_origin(step);
+            self.note_origin(step.inst.as_u32());
         }
     }
 
@@ -184,12 +184,13 @@ impl<'a> Emitter<'a> {
             }
             for step in self.steps_of(position, position) {
                 self.registers.unlock_all();
-                self.note_origin(step);
+                self.note_origin(step.inst.as_u32());
                 self.instruction(step)?;
             }
             self.frame.end_block(position);
         }
         self.detours();
+        self.note_origin(Origins::CHECKPOINT);
         self.checkpoints(checkpoints)?;
         self.size_frame(prologue)?;
         if !self.pool.is_empty() {

@@ -38,6 +38,7 @@ fn extend_while_loading(function: &mut Function, extension: Inst, narrow: Value,
     let wide = match function.dfg.insts[source] {
         InstructionData::Load { opcode: Opcode::Load, arg, flags, offset } => {
             let mut cursor = FuncCursor::new(function).at_inst(source);
+            cursor.use_srcloc(source);
             let (load, dfg) = cursor.ins().Load(wanted, I64, flags, offset, arg);
             let wide = dfg.first_result(load);
             function.replace(source).ireduce(from, wide);
