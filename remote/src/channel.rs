@@ -3,7 +3,7 @@
 //! A thread of its own writes whatever has been queued, so a sender seldom waits and a burst shares its packets.
 
 use std::marker::PhantomData;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use farjit_protocol::{Error, Result, decode, read_greeting, write_frame, write_greeting};
@@ -15,6 +15,9 @@ use crate::{Link, lock, spawn};
 const KEEP_ALIVE: Duration = Duration::from_millis(500);
 /// Senders wait while this much is queued.
 const MAX_QUEUED: usize = 1 << 20;
+/// Messages that can wait are sent when none has come for the first of these times, or after the second.
+const LULL: Duration = Duration::from_millis(1);
+const LINGER: Duration = Duration::from_millis(20);
 const GREETING_SIZE: usize = 8;
 
 #[derive(Serialize, Deserialize)]
@@ -60,6 +63,8 @@ struct Shared {
 #[derive(Default)]
 struct Queue {
     bytes: Vec<u8>,
+    /// Someone waits for one of those messages.
+    is_urgent: bool,
     /// Nothing more may be queued.
     closed: bool,
     /// Nothing more will be written.
@@ -72,9 +77,8 @@ impl Shared {
     fn write_to_the_end(&self) {
         let mut batch = Vec::new();
         let written = loop {
-            let is_idle = |queue: &mut Queue| queue.bytes.is_empty() && !queue.closed;
-            let woken = self.filled.wait_timeout_while(lock(&self.queue), KEEP_ALIVE, is_idle);
-            let (mut queue, _) = woken.unwrap_or_else(PoisonError::into_inner);
+            let mut queue = self.wait_for_batch();
+            queue.is_urgent = false;
             batch.clear();
             std::mem::swap(&mut batch, &mut queue.bytes);
             let is_last = queue.closed;
@@ -92,10 +96,24 @@ impl Shared {
         let mut queue = lock(&self.queue);
         // A peer that has gone may have said why, which is for the receiver to find.
         let failure = queue.failure.take().or(written.err().filter(|error| *error != Error::Disconnected));
-        *queue = Queue { bytes: Vec::new(), closed: true, done: true, failure };
+        *queue = Queue { closed: true, done: true, failure, ..Queue::default() };
         drop(queue);
         self.drained.notify_all();
         self.link.finish();
+    }
+
+    /// The batch is empty if it is time for a keep-alive.
+    fn wait_for_batch(&self) -> MutexGuard<'_, Queue> {
+        let wait = |queue, time, goes_on: fn(&mut Queue) -> bool| {
+            self.filled.wait_timeout_while(queue, time, goes_on).unwrap_or_else(PoisonError::into_inner).0
+        };
+        let mut queue = wait(lock(&self.queue), KEEP_ALIVE, |queue| queue.bytes.is_empty() && !queue.closed);
+        let (start, mut length) = (Instant::now(), 0);
+        while queue.bytes.len() > length && start.elapsed() < LINGER {
+            length = queue.bytes.len();
+            queue = wait(queue, LULL, |queue| !queue.is_urgent && !queue.closed);
+        }
+        queue
     }
 
     fn close(&self, reason: Option<&Error>) {
@@ -121,16 +139,36 @@ impl Sender {
     /// A message too large to send closes the channel. Once that is closed, messages are dropped, and the receiver
     /// learns why.
     pub fn send(&self, message: &impl Serialize) {
+        self.queue(message, true);
+    }
+
+    /// The same for a message that nobody waits for yet, and which may wait a little for company.
+    pub fn send_soon(&self, message: &impl Serialize) {
+        self.queue(message, false);
+    }
+
+    /// Lets nothing that has been queued wait any longer.
+    pub fn hurry(&self) {
+        let mut queue = lock(&self.0.queue);
+        if !queue.bytes.is_empty() {
+            queue.is_urgent = true;
+            self.0.filled.notify_one();
+        }
+    }
+
+    fn queue(&self, message: &impl Serialize, is_urgent: bool) {
         let is_full = |queue: &mut Queue| queue.bytes.len() >= MAX_QUEUED && !queue.closed;
         let mut queue = self.0.drained.wait_while(lock(&self.0.queue), is_full).unwrap_or_else(PoisonError::into_inner);
         if queue.closed {
             return;
         }
-        let was_empty = queue.bytes.is_empty();
+        let was = (queue.bytes.is_empty(), queue.is_urgent);
         let queued = write_frame(&mut queue.bytes, &Frame::Message(message));
+        queue.is_urgent |= is_urgent || queue.bytes.len() >= MAX_QUEUED;
+        let is_news = was != (false, queue.is_urgent);
         drop(queue);
         match queued {
-            Ok(()) if was_empty => self.0.filled.notify_one(),
+            Ok(()) if is_news => self.0.filled.notify_one(),
             Ok(()) => {}
             Err(error) => self.close(Some(&error)),
         }

@@ -4,7 +4,7 @@
 //! While that word is zero the thread posts a demand and waits, so one answer serves all who race to it.
 
 use super::{BlockSource, INT3, JMP_REL32, JMP_RIP_INDIRECT};
-use crate::{LazyCalls, RemoteAddr, TrampolineId, Writes};
+use crate::{LazyCalls, RemoteAddr, Store, TrampolineId, Writes};
 
 const PER_BLOCK: u32 = 100;
 /// A block opens with a jump to the resolver, which may be any distance away.
@@ -36,6 +36,12 @@ impl LazyCalls {
     pub fn forget(&self, id: TrampolineId, writes: &mut Writes) {
         writes.put(self.answer_word(id), &[0; 8]);
         writes.put(self.entered.start.offset(id.0.into()), &[0]);
+    }
+
+    /// Whether `writes` answers this trampoline.
+    pub fn is_answered(&self, id: TrampolineId, writes: &Writes) -> bool {
+        writes.answered_groups() & 1 << id.group() != 0
+            && writes.stores().iter().any(|store| matches!(*store, Store::U64(at, _) if at == self.answer_word(id)))
     }
 
     fn answer_word(&self, id: TrampolineId) -> RemoteAddr {

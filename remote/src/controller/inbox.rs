@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
-use farjit_protocol::{CrashRecord, Ending, Error, Event, Handshake, Result};
+use farjit_protocol::{CrashRecord, Ending, Error, Event, Handshake, LazyCalls, Result, TrampolineId, Writes};
 
 use crate::channel::{Receiver, Sender};
 use crate::lock;
@@ -13,6 +13,8 @@ use crate::streams::Streams;
 
 /// More events than any program causes before its controller takes one.
 const MAX_EVENTS: usize = 1 << 20;
+/// The answer to an older demand only leaves a little later.
+const MAX_UNANSWERED: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Inbox {
@@ -29,6 +31,8 @@ pub(super) struct Inbox {
 pub(super) struct Held {
     demands: VecDeque<Event>,
     notices: VecDeque<Event>,
+    /// The latest demands that no write has answered.
+    unanswered: VecDeque<TrampolineId>,
     pub wakes: u64,
     /// An entry for each open question.
     pub answers: HashMap<Topic, Option<Result<Answer>>>,
@@ -45,6 +49,20 @@ impl Held {
         self.ending.is_some() || self.failure.is_some()
     }
 
+    fn add_event(&mut self, event: Event) {
+        let Event::Demand(trampoline) = event else { return self.notices.push_back(event) };
+        self.demands.push_back(event);
+        self.unanswered.push_front(trampoline);
+        self.unanswered.truncate(MAX_UNANSWERED);
+    }
+
+    /// Whether a thread of the program is known to wait for `writes`.
+    pub fn is_answered_by(&mut self, writes: &Writes, calls: &LazyCalls) -> bool {
+        let before = self.unanswered.len();
+        self.unanswered.retain(|&trampoline| !calls.is_answered(trampoline, writes));
+        self.unanswered.len() < before
+    }
+
     pub fn take_event(&mut self) -> Option<Event> {
         self.demands.pop_front().or_else(|| self.notices.pop_front()).or(self.is_over().then_some(Event::Ended))
     }
@@ -54,7 +72,7 @@ impl Inbox {
     /// Takes in messages until the link fails.
     pub fn fill(&self, mut receiver: Receiver<FromAgent<'static>>, sender: &Sender) {
         let error = loop {
-            if let Err(error) = receiver.receive().and_then(|message| self.accept(message)) {
+            if let Err(error) = receiver.receive().and_then(|message| self.accept(message, sender)) {
                 break error;
             }
         };
@@ -66,14 +84,17 @@ impl Inbox {
         self.news.notify_all();
     }
 
-    fn accept(&self, message: FromAgent<'_>) -> Result<()> {
+    fn accept(&self, message: FromAgent<'_>, sender: &Sender) -> Result<()> {
         let mut held = lock(&self.held);
         match message {
             FromAgent::Flow(flow) => return self.streams.accept(flow),
             FromAgent::Event(event)
                 if event != Event::Ended && held.demands.len() + held.notices.len() < MAX_EVENTS =>
             {
-                if matches!(event, Event::Demand(_)) { &mut held.demands } else { &mut held.notices }.push_back(event);
+                held.add_event(event);
+                if matches!(event, Event::Demand(_)) {
+                    sender.hurry();
+                }
                 drop(held);
                 self.events.notify_one();
                 return Ok(());

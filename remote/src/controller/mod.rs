@@ -148,8 +148,17 @@ impl Supervisor for RemoteSupervisor {
         self.receive()
     }
 
+    /// Code that nothing waits for is gathered, and travels with the next answer at the latest.
     fn write(&self, writes: &Writes) -> Result<()> {
-        if writes.is_empty() { self.check() } else { self.tell(&ToAgent::Write(Cow::Borrowed(writes))) }
+        self.check()?;
+        let (calls, message) = (&self.handshake()?.lazy_calls, ToAgent::Write(Cow::Borrowed(writes)));
+        if !writes.is_empty() {
+            self.0.sender.send_soon(&message);
+        }
+        if lock(&self.0.inbox.held).is_answered_by(writes, calls) {
+            self.0.sender.hurry();
+        }
+        Ok(())
     }
 
     fn read_counters(&self, at: RemoteAddr, into: &mut [u8]) -> Result<()> {
