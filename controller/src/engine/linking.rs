@@ -83,6 +83,10 @@ impl Environment for Engine {
         self.state().linker.has_fixed_thread_offset(symbol)
     }
 
+    fn instruction_limit(&self) -> usize {
+        if self.options.untrusted { untrusted::FUNCTION_INSTRUCTIONS } else { usize::MAX }
+    }
+
     /// A function is lowered again for each tier, but its assembly may own data and must exist once.
     fn assemble(&self, unit: UnitId, source: &str, entry: &str) -> Result<SymbolRef, String> {
         let assemble = || {
