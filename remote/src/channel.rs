@@ -15,9 +15,8 @@ use crate::{Link, lock, spawn};
 const KEEP_ALIVE: Duration = Duration::from_millis(500);
 /// Senders wait while this much is queued.
 const MAX_QUEUED: usize = 1 << 20;
-/// Messages that can wait are sent when none has come for the first of these times, or after the second.
+/// Messages that may wait for company do so only while more keep coming at least this often.
 const LULL: Duration = Duration::from_millis(1);
-const LINGER: Duration = Duration::from_millis(20);
 const GREETING_SIZE: usize = 8;
 
 #[derive(Serialize, Deserialize)]
@@ -63,8 +62,8 @@ struct Shared {
 #[derive(Default)]
 struct Queue {
     bytes: Vec<u8>,
-    /// Someone waits for one of those messages.
-    is_urgent: bool,
+    /// When those must leave.
+    due: Option<Instant>,
     /// Nothing more may be queued.
     closed: bool,
     /// Nothing more will be written.
@@ -78,7 +77,7 @@ impl Shared {
         let mut batch = Vec::new();
         let written = loop {
             let mut queue = self.wait_for_batch();
-            queue.is_urgent = false;
+            queue.due = None;
             batch.clear();
             std::mem::swap(&mut batch, &mut queue.bytes);
             let is_last = queue.closed;
@@ -104,16 +103,29 @@ impl Shared {
 
     /// The batch is empty if it is time for a keep-alive.
     fn wait_for_batch(&self) -> MutexGuard<'_, Queue> {
-        let wait = |queue, time, goes_on: fn(&mut Queue) -> bool| {
-            self.filled.wait_timeout_while(queue, time, goes_on).unwrap_or_else(PoisonError::into_inner).0
-        };
-        let mut queue = wait(lock(&self.queue), KEEP_ALIVE, |queue| queue.bytes.is_empty() && !queue.closed);
-        let (start, mut length) = (Instant::now(), 0);
-        while queue.bytes.len() > length && start.elapsed() < LINGER {
+        let is_idle = |queue: &mut Queue| queue.bytes.is_empty() && !queue.closed;
+        let woken = self.filled.wait_timeout_while(lock(&self.queue), KEEP_ALIVE, is_idle);
+        let (mut queue, mut length) = (woken.unwrap_or_else(PoisonError::into_inner).0, 0);
+        while let Some(left) = queue.due.and_then(|due| due.checked_duration_since(Instant::now()))
+            && (length + 1..MAX_QUEUED).contains(&queue.bytes.len())
+            && !queue.closed
+        {
             length = queue.bytes.len();
-            queue = wait(queue, LULL, |queue| !queue.is_urgent && !queue.closed);
+            queue = self.filled.wait_timeout(queue, left.min(LULL)).unwrap_or_else(PoisonError::into_inner).0;
         }
         queue
+    }
+
+    /// Brings the batch's departure forward, if need be.
+    fn leave_within(&self, mut queue: MutexGuard<'_, Queue>, patience: Duration) {
+        let due = Instant::now() + patience;
+        if !queue.bytes.is_empty() && queue.due.is_none_or(|other| due < other) {
+            let must_wake = queue.due.replace(due).is_none() || patience < LULL;
+            drop(queue);
+            if must_wake {
+                self.filled.notify_one();
+            }
+        }
     }
 
     fn close(&self, reason: Option<&Error>) {
@@ -139,38 +151,27 @@ impl Sender {
     /// A message too large to send closes the channel. Once that is closed, messages are dropped, and the receiver
     /// learns why.
     pub fn send(&self, message: &impl Serialize) {
-        self.queue(message, true);
+        self.send_within(Duration::ZERO, message);
     }
 
-    /// The same for a message that nobody waits for yet, and which may wait a little for company.
-    pub fn send_soon(&self, message: &impl Serialize) {
-        self.queue(message, false);
+    /// Lets what has been queued wait no longer than this.
+    pub fn hurry(&self, patience: Duration) {
+        self.0.leave_within(lock(&self.0.queue), patience);
     }
 
-    /// Lets nothing that has been queued wait any longer.
-    pub fn hurry(&self) {
-        let mut queue = lock(&self.0.queue);
-        if !queue.bytes.is_empty() {
-            queue.is_urgent = true;
-            self.0.filled.notify_one();
-        }
-    }
-
-    fn queue(&self, message: &impl Serialize, is_urgent: bool) {
+    /// Sends a message that may wait this long for company.
+    pub fn send_within(&self, patience: Duration, message: &impl Serialize) {
         let is_full = |queue: &mut Queue| queue.bytes.len() >= MAX_QUEUED && !queue.closed;
         let mut queue = self.0.drained.wait_while(lock(&self.0.queue), is_full).unwrap_or_else(PoisonError::into_inner);
         if queue.closed {
             return;
         }
-        let was = (queue.bytes.is_empty(), queue.is_urgent);
-        let queued = write_frame(&mut queue.bytes, &Frame::Message(message));
-        queue.is_urgent |= is_urgent || queue.bytes.len() >= MAX_QUEUED;
-        let is_news = was != (false, queue.is_urgent);
-        drop(queue);
-        match queued {
-            Ok(()) if is_news => self.0.filled.notify_one(),
-            Ok(()) => {}
-            Err(error) => self.close(Some(&error)),
+        match write_frame(&mut queue.bytes, &Frame::Message(message)) {
+            Ok(()) => self.0.leave_within(queue, patience),
+            Err(error) => {
+                drop(queue);
+                self.close(Some(&error));
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use farjit_protocol::{CrashRecord, Ending, Error, Event, Handshake, LazyCalls, Result, TrampolineId, Writes};
 
@@ -33,6 +33,9 @@ pub(super) struct Held {
     notices: VecDeque<Event>,
     /// The latest demands that no write has answered.
     unanswered: VecDeque<TrampolineId>,
+    /// When the open batch of requests was sent, and the least time that one has taken.
+    pub asked: Option<Instant>,
+    fastest: Option<Duration>,
     pub wakes: u64,
     /// An entry for each open question.
     pub answers: HashMap<Topic, Option<Result<Answer>>>,
@@ -47,6 +50,10 @@ pub(super) struct Held {
 impl Held {
     pub fn is_over(&self) -> bool {
         self.ending.is_some() || self.failure.is_some()
+    }
+
+    pub fn round_trip(&self) -> Duration {
+        self.fastest.unwrap_or_default()
     }
 
     fn add_event(&mut self, event: Event) {
@@ -93,7 +100,7 @@ impl Inbox {
             {
                 held.add_event(event);
                 if matches!(event, Event::Demand(_)) {
-                    sender.hurry();
+                    sender.hurry(held.round_trip());
                 }
                 drop(held);
                 self.events.notify_one();
@@ -102,6 +109,8 @@ impl Inbox {
             FromAgent::Handshake(handshake) => _ = self.handshake.set(*handshake),
             FromAgent::Answer(topic, answer) if matches!(held.answers.get(&topic), Some(None)) => {
                 held.answers.insert(topic, Some(answer));
+                let taken = held.asked.take_if(|_| topic == Topic::Requests).map(|asked| asked.elapsed());
+                held.fastest = held.fastest.into_iter().chain(taken).min();
             }
             FromAgent::Upload(piece) if piece.len() as u64 <= held.to_upload => {
                 held.to_upload -= piece.len() as u64;

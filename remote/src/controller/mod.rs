@@ -6,7 +6,7 @@ mod push;
 
 use std::borrow::Cow;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use farjit_protocol::{
     CrashRecord, Ending, Error, Event, FromLane, Handshake, LaneId, RemoteAddr, Reply, Request, Result, Supervisor,
@@ -19,6 +19,9 @@ use crate::channel::{Receiver, Sender};
 use crate::messages::{Answer, FromAgent, PIECE, Question, ToAgent, Topic};
 use crate::streams::Streams;
 use crate::{lock, spawn};
+
+/// How long code that nobody waits for may be gathered, beyond the time that a demand and its answer would take.
+const LINGER: Duration = Duration::from_millis(10);
 
 /// The [`Supervisor`] of an executor at the other end of a link.
 ///
@@ -72,6 +75,9 @@ impl RemoteSupervisor {
             return Err(out_of_turn(question.topic()));
         }
         held.answers.insert(question.topic(), None);
+        if question.topic() == Topic::Requests {
+            held.asked = Some(Instant::now());
+        }
         drop(held);
         self.0.sender.send(&ToAgent::Ask(question));
         Ok(())
@@ -148,15 +154,17 @@ impl Supervisor for RemoteSupervisor {
         self.receive()
     }
 
-    /// Code that nothing waits for is gathered, and travels with the next answer at the latest.
+    /// While more code keeps coming, it is gathered. An answer waits for at most a round trip, which is what it would
+    /// cost to leave out the function that is called next.
     fn write(&self, writes: &Writes) -> Result<()> {
         self.check()?;
-        let (calls, message) = (&self.handshake()?.lazy_calls, ToAgent::Write(Cow::Borrowed(writes)));
+        let calls = &self.handshake()?.lazy_calls;
+        let round_trip = lock(&self.0.inbox.held).round_trip();
         if !writes.is_empty() {
-            self.0.sender.send_soon(&message);
+            self.0.sender.send_within(LINGER + 2 * round_trip, &ToAgent::Write(Cow::Borrowed(writes)));
         }
         if lock(&self.0.inbox.held).is_answered_by(writes, calls) {
-            self.0.sender.hurry();
+            self.0.sender.hurry(round_trip);
         }
         Ok(())
     }
