@@ -4,9 +4,11 @@
 //! a hook takes over before its `main`. `process` is what runs then; `supervisor` runs in the parent.
 
 mod helpers;
+mod lanes;
 mod layout;
 mod mailbox;
 mod marker;
+mod polling;
 mod process;
 mod sandbox;
 mod startup;

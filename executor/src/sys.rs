@@ -67,3 +67,27 @@ pub(crate) fn mask_signals(how: libc::c_int, set: SignalSet) -> SignalSet {
     };
     earlier
 }
+
+pub(crate) fn yield_cpu() {
+    // SAFETY: the call has no arguments, and changes only what runs next.
+    unsafe { syscall(libc::SYS_sched_yield, [0; 4]) };
+}
+
+pub(crate) fn current_cpu() -> u16 {
+    // SAFETY: the call has no preconditions. It reads what the kernel keeps in user memory, and does not fail.
+    unsafe { libc::sched_getcpu() as u16 }
+}
+
+/// Moves the calling thread, if another CPU is allowed, and leaves it allowed the same CPUs as before.
+pub(crate) fn move_to_another_cpu() {
+    let mut allowed = [0u64; 16];
+    // SAFETY: the kernel reads or writes a set of the size given, for this thread.
+    let affinity =
+        |call, set: &mut [u64; 16]| unsafe { syscall(call, [0, size_of_val(set), set.as_mut_ptr() as usize, 0]) };
+    affinity(libc::SYS_sched_getaffinity, &mut allowed);
+    let (mut others, cpu) = (allowed, usize::from(current_cpu()));
+    others[cpu / 64 % 16] &= !(1 << (cpu % 64));
+    if others != [0; 16] && affinity(libc::SYS_sched_setaffinity, &mut others) == 0 {
+        affinity(libc::SYS_sched_setaffinity, &mut allowed);
+    }
+}

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{RemoteAddr, Reply, Request, Result};
+use crate::{Error, RemoteAddr, Reply, Request, Result};
 
 /// The controller chooses the numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -50,6 +50,16 @@ pub enum FromLane {
     Replies(Result<Vec<Reply>>),
     /// The thread has ended, and the lane's number is free.
     Left,
+}
+
+impl FromLane {
+    /// Takes this as the answer to [`ToLane::Requests`].
+    pub fn into_replies(self) -> Result<Vec<Reply>> {
+        match self {
+            Self::Replies(replies) => replies,
+            _ => Err(Error::Malformed("the executor answered requests with something else".into())),
+        }
+    }
 }
 
 /// The arguments of a C function, where the System V ABI puts them. Each is in the low bits of its word.

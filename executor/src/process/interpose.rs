@@ -21,12 +21,23 @@ pub(super) fn install(definitions: impl Iterator<Item = (Vec<u8>, usize)>) -> Re
     patch_libraries_after(1)
 }
 
+/// Calls `load`, and patches the libraries that it loads, if there are definitions yet.
+pub(super) fn while_loading<T>(load: impl FnOnce() -> T) -> Result<T> {
+    if DEFINITIONS.get().is_none() {
+        return Ok(load());
+    }
+    let mut loaded = 0;
+    objects::for_each(|_| loaded += 1);
+    let outcome = load();
+    patch_libraries_after(loaded).map(|()| outcome)
+}
+
 pub(super) fn definition(name: &[u8]) -> Option<usize> {
     DEFINITIONS.get()?.get(name).copied()
 }
 
 /// Patches all loaded objects but the first `skipped`.
-pub(super) fn patch_libraries_after(mut skipped: usize) -> Result<()> {
+fn patch_libraries_after(mut skipped: usize) -> Result<()> {
     let mut outcome = Ok(());
     objects::for_each(|library| match skipped.checked_sub(1) {
         Some(left) => skipped = left,

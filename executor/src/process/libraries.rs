@@ -1,4 +1,4 @@
-//! Loads shared libraries during set-up, and finds symbols in them.
+//! Loads shared libraries, and finds symbols in them.
 
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::fs::File;
@@ -17,7 +17,6 @@ const IMPLICIT: [(&CStr, &[&str]); 3] = [
     (c"libm.so.6", &[""]),
 ];
 
-#[derive(Default)]
 pub(super) struct Libraries {
     implicit_tried: [bool; IMPLICIT.len()],
     /// The loader knows a library by its path, so no two images may have one descriptor number.
@@ -25,6 +24,10 @@ pub(super) struct Libraries {
 }
 
 impl Libraries {
+    pub(super) const fn new() -> Self {
+        Self { implicit_tried: [false; IMPLICIT.len()], images: Vec::new() }
+    }
+
     pub(super) fn load(&mut self, path: Vec<u8>) -> Result<()> {
         let path = CString::new(path).map_err(|_| Error::Refused("a library's name contains a zero byte".into()))?;
         open(&path, RTLD_LAZY | RTLD_GLOBAL).map(drop)
@@ -69,7 +72,7 @@ pub(super) fn open_image(image: &[u8], flags: c_int) -> Result<(*mut c_void, Fil
 
 fn open(path: &CStr, flags: c_int) -> Result<*mut c_void> {
     // SAFETY: the path is a C string, and running the library's constructors is what was asked for.
-    let handle = unsafe { libc::dlopen(path.as_ptr(), flags) };
+    let handle = super::interpose::while_loading(|| unsafe { libc::dlopen(path.as_ptr(), flags) })?;
     if handle.is_null() {
         // SAFETY: after a failure `dlerror` gives a string that lasts until the next call to the loader.
         let cause = unsafe { CStr::from_ptr(libc::dlerror()) };

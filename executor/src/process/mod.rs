@@ -1,16 +1,20 @@
-//! The executor process: it maps its memory, serves set-up requests and then becomes the program.
+//! The executor process: it maps its memory, serves set-up requests and then becomes the program, or serves lanes.
 //!
-//! It runs in place of its host's `main`, with no Rust runtime, thread or signal handler. It trusts its
+//! It runs in place of its host's `main`, with no Rust runtime or signal handler. It trusts its
 //! controller, which chooses the code that it runs.
 
+mod calling;
+mod exceptions;
 mod interpose;
 mod lazy;
 mod libraries;
 mod memory;
 mod objects;
 mod run;
+mod service;
 mod stack;
 mod symbols;
+mod threads;
 mod tls;
 mod unwind;
 mod x86_64;
@@ -19,6 +23,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::io::{BufReader, IoSliceMut, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use farjit_protocol::{
     Error, Handshake, LazyCalls, Program, RemoteAddr, Reply, Request, Result, read_frame, write_frame, write_greeting,
@@ -29,6 +34,18 @@ use crate::sandbox::Confinement;
 use crate::sys::{self, SignalSet};
 use crate::{layout, startup};
 use libraries::Libraries;
+
+/// What one request leaves for the next.
+struct Session {
+    libraries: Libraries,
+    confinement: Option<Confinement>,
+}
+
+/// Held while a batch of requests is served.
+fn session() -> MutexGuard<'static, Session> {
+    static SESSION: Mutex<Session> = Mutex::new(Session { libraries: Libraries::new(), confinement: None });
+    SESSION.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// # Safety
 /// The caller gives up `socket`, and passes the process's own arguments. No other thread may exist.
@@ -43,9 +60,10 @@ pub(crate) unsafe fn take_over(socket: RawFd, argc: c_int, argv: *mut *mut c_cha
     }
     match set_up(socket) {
         // SAFETY: the controller vouches for the program's addresses, and the caller for the arguments.
-        Ok(program) => unsafe { run::start(program, argc, argv) },
+        Ok(Some(program)) => unsafe { run::start(program, argc, argv) },
+        Ok(None) => service::serve_main_lane(),
         Err(Error::Disconnected) => run::fail(b""),
-        Err(error) => run::fail(format!("farjit: executor: {error}\n").as_bytes()),
+        Err(error) => run::fail_with(&error),
     }
 }
 
@@ -55,11 +73,12 @@ fn take_name(path: &CStr) {
     _ = nix::sys::prctl::set_name(&path[start..]);
 }
 
-/// Serves requests until one starts the program, and leaves no descriptor open.
-fn set_up(socket: UnixStream) -> Result<Program> {
+/// Serves requests until one starts the program or the service, and leaves no descriptor open.
+fn set_up(socket: UnixStream) -> Result<Option<Program>> {
     let (files, terms, blocked_signals) = receive_files(&socket)?;
-    let mut confinement = terms.map(Confinement::receive).transpose()?;
+    let confinement = terms.map(Confinement::receive).transpose()?;
     let sandboxed = confinement.as_ref().is_some_and(Confinement::is_sandbox);
+    session().confinement = confinement;
     sys::mask_signals(libc::SIG_SETMASK, blocked_signals);
     let mut opening = Vec::new();
     write_greeting(&mut opening)?;
@@ -70,19 +89,29 @@ fn set_up(socket: UnixStream) -> Result<Program> {
     }
 
     let mut reader = BufReader::with_capacity(2048, &socket);
-    let mut libraries = Libraries::default();
     loop {
         let requests: Vec<Request> = read_frame(&mut reader)?;
         let mut program = None;
-        let replies: Result<Vec<Reply>> = requests
-            .into_iter()
-            .map(|request| serve(request, &mut libraries, &mut confinement, &mut program))
-            .collect();
+        let replies = serve_batch(requests, &mut program);
         write_frame(&mut &socket, &replies)?;
-        if let (Some(program), Ok(_)) = (program, replies) {
+        if replies.is_ok() && (program.is_some() || service::is_serving()) {
+            if program.is_some() {
+                session().libraries = Libraries::new();
+            }
             return Ok(program);
         }
     }
+}
+
+fn serve_batch(requests: Vec<Request>, started: &mut Option<Program>) -> Result<Vec<Reply>> {
+    let Session { libraries, confinement } = &mut *session();
+    requests.into_iter().map(|request| serve(request, libraries, confinement, started)).collect()
+}
+
+fn serve_in_service(requests: Vec<Request>) -> Result<Vec<Reply>> {
+    let replies = serve_batch(requests, &mut None);
+    libraries::clear_error();
+    replies
 }
 
 /// The memory files may be followed by a socket that holds the terms of a confinement.
@@ -125,7 +154,7 @@ fn serve(
     started: &mut Option<Program>,
 ) -> Result<Reply> {
     // Rust's runtime knows an overflow by its address, which must stay at the limit.
-    if matches!(request, Request::Start(_)) && libraries::find(c"rust_eh_personality").is_none() {
+    if matches!(request, Request::Start(_) | Request::Serve) && libraries::find(c"rust_eh_personality").is_none() {
         stack::add_headroom();
     }
     confinement.iter_mut().try_for_each(|confinement| confinement.admit(&request))?;
@@ -149,8 +178,17 @@ fn serve(
         Request::Protect(pages, protection) => memory::protect(pages, protection)?,
         Request::Unmap(pages) => memory::unmap(pages)?,
         Request::Discard(pages) => memory::discard(pages)?,
-        Request::Serve | Request::OpenLane(_) | Request::Flush => {
-            return Err(Error::Refused("this executor can only run whole programs".into()));
+        Request::Flush => run::flush(),
+        Request::OpenLane(lane) => service::open_lane(lane)?,
+        Request::Serve | Request::Start(_) if service::is_serving() => {
+            return Err(Error::Refused("this executor is already serving calls".into()));
+        }
+        Request::Serve => {
+            let stand_in = |name: &CStr| Some((name.to_bytes().to_vec(), symbols::supplied(name)?));
+            libraries::clear_error();
+            interpose::install([c"pthread_create", c"thrd_create"].into_iter().filter_map(stand_in))?;
+            service::begin();
+            service::start_control_thread().unwrap_or_else(|error| run::fail_with(&error));
         }
         Request::Start(mut program) => {
             libraries::clear_error();

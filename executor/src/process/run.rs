@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int};
 use std::mem;
 use std::sync::OnceLock;
 
-use farjit_protocol::{Program, RemoteAddr};
+use farjit_protocol::{Error, Program, RemoteAddr};
 use nix::errno::Errno;
 
 use super::x86_64;
@@ -42,7 +42,7 @@ fn program() -> &'static Program {
 
 /// # Safety
 /// `F` must be a function pointer type that suits the code at `address`.
-unsafe fn function<F>(address: RemoteAddr) -> F {
+pub(super) unsafe fn function<F>(address: RemoteAddr) -> F {
     // SAFETY: a function pointer is its address.
     unsafe { mem::transmute_copy(&(address.0 as *const ())) }
 }
@@ -87,6 +87,18 @@ pub(super) fn fail(message: &[u8]) -> ! {
         }
         libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
         libc::_exit(1)
+    }
+}
+
+pub(super) fn fail_with(error: &Error) -> ! {
+    fail(format!("farjit: executor: {error}\n").as_bytes())
+}
+
+pub(super) fn flush() {
+    // SAFETY: the standard streams are never freed.
+    unsafe {
+        libc::fflush(stdout);
+        libc::fflush(stderr);
     }
 }
 

@@ -4,7 +4,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::hint::black_box;
 
-use super::{interpose, memory, objects, x86_64};
+use super::{calling, interpose, memory, service, threads, x86_64};
 use crate::{helpers, layout};
 
 type CpuModel = [u32; 4];
@@ -33,6 +33,12 @@ pub(super) fn supplied(name: &CStr) -> Option<usize> {
     helpers::lookup(name).or_else(|| {
         Some(match name {
             b"farjit.hot" => x86_64::hot as *const (),
+            b"farjit.host" => {
+                service::watch_for_forks();
+                calling::host_entry as *const ()
+            }
+            b"pthread_create" => threads::pthread_create as *const (),
+            b"thrd_create" => threads::thrd_create as *const (),
             b"atexit" => libc::atexit as *const (),
             b"at_quick_exit" => at_quick_exit as *const (),
             b"pthread_atfork" | b"__pthread_atfork" => libc::pthread_atfork as *const (),
@@ -51,7 +57,7 @@ pub(super) fn supplied(name: &CStr) -> Option<usize> {
 
 fn near_data() -> &'static NearData {
     let data = memory::start_of(layout::NEAR_DATA).cast::<NearData>();
-    // SAFETY: the page is mapped for this alone, only the set-up thread gets here, and it writes the page
+    // SAFETY: the page is mapped for this alone, one thread at a time gets here, and it writes the page
     // before there is any reference to it. libgcc's variables are constant once they are initialised.
     unsafe {
         if (*data).dso_handle == 0 {
@@ -64,16 +70,12 @@ fn near_data() -> &'static NearData {
 
 /// Makes the libraries that the program loads use its definitions too, once their constructors have run.
 unsafe extern "C-unwind" fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void {
-    let mut loaded = 0;
-    objects::for_each(|_| loaded += 1);
     // SAFETY: these are the program's arguments for this very function.
-    let handle = unsafe { libc::dlopen(path, flags) };
-    if flags & libc::RTLD_DEEPBIND == 0
-        && let Err(error) = interpose::patch_libraries_after(loaded)
-    {
-        super::run::fail(format!("farjit: executor: {error}\n").as_bytes());
+    let load = || unsafe { libc::dlopen(path, flags) };
+    if flags & libc::RTLD_DEEPBIND != 0 {
+        return load();
     }
-    handle
+    interpose::while_loading(load).unwrap_or_else(|error| super::run::fail_with(&error))
 }
 
 /// `RTLD_NEXT` is refused to callers outside any loaded object, so this calls from the main executable.

@@ -2,6 +2,8 @@
 
 use std::ffi::CStr;
 use std::mem::{self, offset_of};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{ptr, slice};
 
 use farjit_protocol::{Error, Result, ThreadLocal, TlsReserve};
@@ -9,11 +11,14 @@ use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Sym};
 use object::elf;
 
 use super::objects::{self, Dynamic, Object, Rela};
-use super::{libraries, x86_64};
+use super::{libraries, threads, x86_64};
 
 /// Static TLS comes out of every thread's stack, and a stack may be as small as 16 KiB.
 pub(super) const RESERVE_SIZE: usize = 4096;
 pub(super) const RESERVE_ALIGN: usize = 256;
+
+/// The reserve's initial image, once it has been written to.
+static CHANGED_IMAGE: AtomicUsize = AtomicUsize::new(0);
 
 /// Calls `visit` with the object whose TLS block holds the reserve, and the reserve's offset in that block.
 fn with_owner<T>(mut visit: impl FnMut(&Object, usize) -> Result<T>) -> Result<T> {
@@ -39,20 +44,31 @@ pub(super) fn describe_reserve() -> Result<TlsReserve> {
     })
 }
 
-/// Writes to this thread's copy of the reserve, and to the image from which new threads get theirs.
+/// Writes to each thread's copy of the reserve, and to the image from which new threads get theirs.
 pub(super) fn init_reserve(offset: u64, bytes: &[u8]) -> Result<()> {
     if offset.saturating_add(bytes.len() as u64) > RESERVE_SIZE as u64 {
         return Err(Error::Refused(format!("thread-locals overrun the reserve of {RESERVE_SIZE} bytes")));
     }
     with_owner(|owner, reserve| {
         let image = owner.segment(elf::PT_TLS).unwrap_or_default().start + reserve;
+        let reserves = threads::reserves();
+        CHANGED_IMAGE.store(image, Relaxed);
         owner.while_writable([image].into_iter(), || {
-            for copy in [image, x86_64::tls_reserve()] {
+            for &copy in [image, x86_64::tls_reserve()].iter().chain(&*reserves) {
                 // SAFETY: the bytes fit in the reserve, which is initialised data that no Rust code refers to.
                 unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), (copy + offset as usize) as *mut u8, bytes.len()) };
             }
         })
     })
+}
+
+/// Gives a thread that has run none of the program the latest initial bytes. The list of threads must be held.
+pub(super) fn renew_own_reserve() {
+    let image = CHANGED_IMAGE.load(Relaxed);
+    if image != 0 {
+        // SAFETY: both are whole copies of the reserve, which no Rust code refers to.
+        unsafe { ptr::copy_nonoverlapping(image as *const u8, x86_64::tls_reserve() as *mut u8, RESERVE_SIZE) };
+    }
 }
 
 /// Has the loader resolve relocations against `name`. Unlike `dlsym`, that can move a library's

@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{PoisonError, RwLock};
 use std::{io, ptr};
 
 use farjit_protocol::{Error, ExitStatus, Result};
@@ -27,6 +28,8 @@ unsafe extern "C" {
 pub(super) struct Child {
     pub(super) pid: Pid,
     pidfd: OwnedFd,
+    /// Until then the pid is the child's own, so a reader may name the child by it.
+    reaped: RwLock<bool>,
 }
 
 /// What the child needs between `clone` and `execve`, while it shares this process's memory.
@@ -61,7 +64,7 @@ impl Child {
         // SAFETY: the call reads no memory, and what it returns is a new descriptor.
         unsafe {
             let pidfd = Errno::result(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0))?;
-            Ok(Self { pid, pidfd: OwnedFd::from_raw_fd(pidfd as RawFd) })
+            Ok(Self { pid, pidfd: OwnedFd::from_raw_fd(pidfd as RawFd), reaped: RwLock::new(false) })
         }
     }
 
@@ -106,7 +109,7 @@ impl Child {
 
         let pid = Pid::from_raw(pid?);
         // SAFETY: `clone` succeeded, so it stored a new descriptor.
-        let child = Self { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) } };
+        let child = Self { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, reaped: RwLock::new(false) };
         match exec.failure {
             None => Ok(child),
             Some(cause) => {
@@ -125,7 +128,15 @@ impl Child {
         }
     }
 
+    /// Calls `action` with the child's pid, unless that may now be another process's.
+    pub(super) fn with_pid<T>(&self, action: impl FnOnce(Pid) -> Result<T>) -> Result<T> {
+        let reaped = self.reaped.read().unwrap_or_else(PoisonError::into_inner);
+        if *reaped { Err(Error::Disconnected) } else { action(self.pid) }
+    }
+
     pub(super) fn wait(&self) -> Result<ExitStatus> {
+        _ = self.wait_for(libc::WEXITED | libc::WNOWAIT);
+        *self.reaped.write().unwrap_or_else(PoisonError::into_inner) = true;
         let (code, status) = self.wait_for(libc::WEXITED).map_err(Error::system("learn how the executor ended"))?;
         Ok(if code == libc::CLD_EXITED { ExitStatus::Exited(status as u8) } else { ExitStatus::Signalled(status) })
     }

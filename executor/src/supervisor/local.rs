@@ -6,15 +6,15 @@
 use std::io::{BufReader, IoSlice};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use farjit_protocol::{
-    Ending, Error, Event, Handshake, RemoteAddr, Reply, Request, Result, Supervisor, Writes, read_frame_within,
-    read_greeting, write_frame,
+    Ending, Error, Event, FromLane, Handshake, LaneId, RemoteAddr, Reply, Request, Result, Supervisor, ToLane, Writes,
+    read_frame_within, read_greeting, write_frame,
 };
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
@@ -22,7 +22,8 @@ use super::child::{self, Child};
 use super::guard::Guard;
 use super::memory::SharedMemory;
 use super::relay::{self, Relay};
-use super::{Launch, WaitPolicy, allowed_cpus, lock};
+use super::{Launch, WaitPolicy, allowed_cpus, copy, lock};
+use crate::lanes::Switchboard;
 use crate::mailbox::Inbox;
 use crate::startup;
 
@@ -42,6 +43,11 @@ pub struct LocalSupervisor {
     /// What the replies to the last batch may take.
     reply_bytes: AtomicUsize,
     controller_spin: Duration,
+    /// Held from a batch of requests to its replies.
+    asking: Mutex<()>,
+    /// Whether the batch last sent ends with [`Request::Serve`].
+    about_to_serve: AtomicBool,
+    serving: AtomicBool,
 }
 
 /// What the monitor thread shares with the callers.
@@ -49,6 +55,7 @@ struct State {
     /// Made while the executor starts.
     memory: OnceLock<Result<SharedMemory>>,
     inbox: Inbox,
+    switchboard: Switchboard,
     relay: Option<Relay>,
     guard: Option<Guard>,
     /// Set once the monitor is ready for the program to run.
@@ -67,6 +74,7 @@ impl LocalSupervisor {
         let state = Arc::new(State {
             memory: OnceLock::new(),
             inbox: Inbox::default(),
+            switchboard: Switchboard::default(),
             relay: launch.relay_signals.then(Relay::new),
             guard: Guard::new(&mut launch)?,
             child: OnceLock::new(),
@@ -91,6 +99,9 @@ impl LocalSupervisor {
             handshake: OnceLock::new(),
             reply_bytes: AtomicUsize::new(0),
             controller_spin: policy.controller_spin,
+            asking: Mutex::new(()),
+            about_to_serve: AtomicBool::new(false),
+            serving: AtomicBool::new(false),
         };
         supervisor.state.memory()?;
         Ok(supervisor)
@@ -106,7 +117,7 @@ impl LocalSupervisor {
             .map_or_else(|error| error, |ending| Error::Ended(ending.status))
     }
 
-    /// Waits on the executor's socket, for no longer than its limits allow.
+    /// Waits for the executor, for no longer than its limits allow.
     fn converse<T>(&self, exchange: impl FnOnce() -> Result<T>) -> Result<T> {
         match &self.state.guard {
             Some(guard) => guard.awaiting_reply(exchange),
@@ -177,6 +188,7 @@ impl State {
             .set(status.map(|status| Ending { status, has_descendants: memory.is_some_and(SharedMemory::is_in_use) }));
         if let Some(memory) = memory {
             self.inbox.close(memory.mailbox());
+            self.switchboard.close(memory.lanes());
         }
         // Descendants take this thread's end to mean that no more code will come.
         self.dropped.wait();
@@ -196,17 +208,32 @@ impl Supervisor for LocalSupervisor {
         if let Some(relay) = &self.state.relay {
             requests.iter().try_for_each(|request| relay.observe(request))?;
         }
-        if matches!(requests.last(), Some(Request::Start(_))) {
+        if self.serving.load(SeqCst) {
+            return self.converse(|| self.send_on(LaneId::CONTROL, &ToLane::Requests(requests), None));
+        }
+        if matches!(requests.last(), Some(Request::Start(_) | Request::Serve)) {
             settled(&self.state.child)?;
         }
+        self.about_to_serve.store(matches!(requests.last(), Some(Request::Serve)), SeqCst);
         self.reply_bytes.store(requests.iter().map(reply_bytes).sum(), Relaxed);
         self.converse(|| write_frame(&mut *lock(&self.writer), &requests))
     }
 
     fn receive(&self) -> Result<Vec<Reply>> {
         self.handshake()?;
+        if self.serving.load(SeqCst) {
+            return self.converse(|| self.receive_on(LaneId::CONTROL, None))?.into_replies();
+        }
         let limit = self.reply_bytes.load(Relaxed) + SPARE_REPLY_BYTES;
-        self.converse(|| read_frame_within(&mut *lock(&self.reader), limit))?
+        let replies: Result<_> = self.converse(|| read_frame_within(&mut *lock(&self.reader), limit))?;
+        self.serving.store(replies.is_ok() && self.about_to_serve.load(SeqCst), SeqCst);
+        replies
+    }
+
+    fn ask(&self, requests: Vec<Request>) -> Result<Vec<Reply>> {
+        let _asking = lock(&self.asking);
+        self.send(requests)?;
+        self.receive()
     }
 
     fn write(&self, writes: &Writes) -> Result<()> {
@@ -237,6 +264,24 @@ impl Supervisor for LocalSupervisor {
 
     fn wait(&self) -> Result<Ending> {
         settled(&self.state.ending).copied()
+    }
+
+    fn send_on(&self, lane: LaneId, message: &ToLane, deadline: Option<Instant>) -> Result<()> {
+        let lanes = self.state.memory()?.lanes();
+        self.state.switchboard.send(lanes, lane, message, deadline).map_err(|error| self.explain(error))
+    }
+
+    fn receive_on(&self, lane: LaneId, deadline: Option<Instant>) -> Result<FromLane> {
+        let lanes = self.state.memory()?.lanes();
+        self.state.switchboard.receive(lanes, lane, deadline).map_err(|error| self.explain(error))
+    }
+
+    fn read_memory(&self, at: RemoteAddr, into: &mut [u8]) -> Result<()> {
+        settled(&self.state.child)?.with_pid(|pid| copy::read(pid, at, into)).map_err(|error| self.explain(error))
+    }
+
+    fn write_memory(&self, at: RemoteAddr, bytes: &[u8]) -> Result<()> {
+        settled(&self.state.child)?.with_pid(|pid| copy::write(pid, at, bytes)).map_err(|error| self.explain(error))
     }
 }
 

@@ -11,6 +11,7 @@ use memmap2::{Advice, MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
+use crate::lanes::Lanes;
 use crate::layout::{self, Part};
 use crate::mailbox::Mailbox;
 
@@ -45,6 +46,12 @@ impl SharedMemory {
         // SAFETY: the mailbox fits in its page-aligned part of a file that cannot shrink, and is made of
         // atomics, for which any bytes will do.
         unsafe { &*self.shared.as_ptr().add(layout::MAILBOX.start - layout::SHARED_FILE.start).cast() }
+    }
+
+    pub(super) fn lanes(&self) -> &Lanes {
+        // SAFETY: the lanes fill their page-aligned part of a file that cannot shrink, and are made of atomics, for
+        // which any bytes will do.
+        unsafe { &*self.shared.as_ptr().add(layout::LANES.start - layout::SHARED_FILE.start).cast() }
     }
 
     /// `base` is where the executor says that its span starts.

@@ -3,6 +3,7 @@
 #[macro_use]
 mod harness;
 
+mod lanes;
 mod lazy_calls;
 mod lifetime;
 mod native_process;

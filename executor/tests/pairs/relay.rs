@@ -15,7 +15,9 @@ const ROLE: &str = "FARJIT_TEST_STANDS_IN";
 
 /// The program prints the number of each `SIGINT` and `SIGWINCH`, and exits with 5 after reading a byte.
 fn stand_in() -> ! {
-    let mut pair = Pair::new(LocalSupervisor::spawn(Launch { relay_signals: true, ..launch() }).unwrap());
+    let mut pair = Pair::new(
+        LocalSupervisor::spawn(Launch { relay_signals: true, inherit_descriptors: true, ..launch() }).unwrap(),
+    );
     let format = pair.constant(b"\nsaw %d\n\0");
     let print = code!(
         pair,
