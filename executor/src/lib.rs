@@ -15,4 +15,6 @@ mod startup;
 mod supervisor;
 mod sys;
 
-pub use supervisor::{Launch, LocalSupervisor, Stream, WaitPolicy, allowed_cpus, exit_as};
+pub use supervisor::{
+    Instance, Launch, LocalSupervisor, SharedBuffer, Stream, Template, WaitPolicy, allowed_cpus, exit_as,
+};

@@ -47,6 +47,30 @@ pub(super) fn map_span([sealed, shared]: [OwnedFd; 2]) -> Result<RemoteAddr> {
     Ok(RemoteAddr(base as u64))
 }
 
+/// Keeps a template's shared memory out of its instances.
+pub(super) fn withhold_from_forks() -> Result<()> {
+    let (start, size) = (start_of(layout::SHARED_FILE), layout::SHARED_FILE.len());
+    // SAFETY: the advice changes no contents.
+    let withheld = unsafe { libc::madvise(start.cast(), size, libc::MADV_DONTFORK) } == 0;
+    check(withheld, "withhold", Region { start: RemoteAddr(start as u64), size: size as u64 })
+}
+
+/// Maps an instance's own file: where its template's was, and then over the place of its `buffers`.
+///
+/// # Safety
+/// The buffers must be whole pages that nothing uses yet.
+pub(super) unsafe fn map_instance(file: OwnedFd, buffers: Region) -> Result<()> {
+    let shared = layout::region(RemoteAddr(BASE.load(Relaxed) as u64), layout::SHARED_FILE);
+    [(shared, 0), (buffers, shared.size as i64)].into_iter().try_for_each(|(pages, offset)| {
+        let (start, size) = whole_pages(pages)?;
+        // SAFETY: the fork left the first range empty, and the caller vouches for the second.
+        let mapped = unsafe {
+            libc::mmap(start, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file.as_raw_fd(), offset)
+        };
+        check(mapped != MAP_FAILED, "map", pages)
+    })
+}
+
 pub(super) fn reserve(size: u64, align: u64) -> Result<RemoteAddr> {
     let align = align.max(1);
     let start = map_zeros(size.saturating_add(align) as usize)

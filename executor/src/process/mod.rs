@@ -5,6 +5,7 @@
 
 mod calling;
 mod exceptions;
+mod fork;
 mod interpose;
 mod lazy;
 mod libraries;
@@ -14,6 +15,7 @@ mod run;
 mod service;
 mod stack;
 mod symbols;
+pub(crate) mod template;
 mod threads;
 mod tls;
 mod unwind;

@@ -37,6 +37,7 @@ pub(super) fn supplied(name: &CStr) -> Option<usize> {
                 service::watch_for_forks();
                 calling::host_entry as *const ()
             }
+            b"farjit.template" => super::template::freeze as *const (),
             b"pthread_create" => threads::pthread_create as *const (),
             b"thrd_create" => threads::thrd_create as *const (),
             b"atexit" => libc::atexit as *const (),

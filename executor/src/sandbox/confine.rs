@@ -15,6 +15,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
 use super::{Terms, files, filter};
+use crate::process;
 
 /// Each open file takes kernel memory that no limit counts.
 const MAX_DESCRIPTORS: u64 = 255;
@@ -85,6 +86,9 @@ impl Confinement {
 
     fn enforce(&self, supervisor: &UnixStream) -> Result<()> {
         let (terms, mut moved) = (&self.terms, None);
+        if terms.is_template {
+            process::template::prepare()?;
+        }
         prctl::set_no_new_privs().map_err(Error::system("give up gaining privileges"))?;
         if let Some(sandbox) = &terms.sandbox {
             if fs::read_dir("/proc/self/task").map_err(Error::system("count the executor's threads"))?.count() > 1 {
@@ -92,13 +96,11 @@ impl Confinement {
             }
             // When the machine runs out of memory, this is the process to lose.
             _ = fs::write("/proc/self/oom_score_adj", "1000");
-            buffer_terminals_by_line();
+            if !terms.is_template {
+                buffer_terminals_by_line();
+            }
             if terms.grants_paths() {
                 files::restrict(sandbox)?;
-            }
-            if terms.grants_paths() && terms.is_template {
-                // Landlock lets a process into the pipes of another that it may trace, as instances may each other.
-                prctl::set_dumpable(false).map_err(Error::system("keep out tracers"))?;
             }
             moved = Some(limit_resources(supervisor).map_err(Error::system("limit the executor's resources"))?);
             drop_capabilities().map_err(Error::system("give up capabilities"))?;

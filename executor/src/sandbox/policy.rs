@@ -54,8 +54,11 @@ pub(crate) const THREAD: i32 = libc::CLONE_VM
     | libc::CLONE_CHILD_CLEARTID;
 
 /// The flags with which a template forks an instance, which shares nothing and is the supervisor's child.
-pub(crate) const INSTANCE: i32 =
-    libc::CLONE_PARENT | libc::CLONE_CHILD_SETTID | libc::CLONE_CHILD_CLEARTID | libc::SIGCHLD;
+pub(crate) const INSTANCE: i32 = libc::CLONE_PARENT
+    | libc::CLONE_PARENT_SETTID
+    | libc::CLONE_CHILD_SETTID
+    | libc::CLONE_CHILD_CLEARTID
+    | libc::SIGCHLD;
 
 /// The calls whose first argument is the process to signal.
 pub(crate) const SIGNALS: &[Sysno] = &[kill, tgkill, rt_sigqueueinfo, rt_tgsigqueueinfo];
@@ -88,6 +91,7 @@ pub(super) const COUNTED_THREADS: &[Rule] =
 /// In a template and its instances, sandboxed or not.
 pub(super) const TEMPLATE: &[Rule] = &[
     Rule { calls: &[clone], only: &[Is(0, INSTANCE)], verdict: Ask, why: "waits until an instance is wanted" },
+    Rule { calls: &[get_robust_list], only: &[Is(0, 0)], verdict: Allow, why: "an instance takes over its list" },
     Rule {
         calls: &[prctl],
         only: &[Is(0, libc::PR_SET_PDEATHSIG), Is(1, libc::SIGKILL)],

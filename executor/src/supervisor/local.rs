@@ -67,6 +67,15 @@ struct State {
 impl LocalSupervisor {
     /// Starts an executor without waiting for it. If it cannot be started, the handshake says why.
     pub fn spawn(mut launch: Launch) -> Result<Self> {
+        let guard = Guard::for_executor(&mut launch)?;
+        Self::spawn_with(launch, guard)
+    }
+
+    pub(super) fn guard(&self) -> Option<&Guard> {
+        self.state.guard.as_ref()
+    }
+
+    pub(super) fn spawn_with(launch: Launch, guard: Option<Guard>) -> Result<Self> {
         let (socket, executor_socket) =
             UnixStream::pair().map_err(Error::system("create a socket for the executor"))?;
         let reader = socket.try_clone().map_err(Error::system("create a socket for the executor"))?;
@@ -76,7 +85,7 @@ impl LocalSupervisor {
             inbox: Inbox::default(),
             switchboard: Switchboard::default(),
             relay: launch.relay_signals.then(Relay::new),
-            guard: Guard::new(&mut launch)?,
+            guard,
             child: OnceLock::new(),
             ending: OnceLock::new(),
             dropped: OnceLock::new(),

@@ -49,9 +49,7 @@ impl SharedMemory {
     }
 
     pub(super) fn lanes(&self) -> &Lanes {
-        // SAFETY: the lanes fill their page-aligned part of a file that cannot shrink, and are made of atomics, for
-        // which any bytes will do.
-        unsafe { &*self.shared.as_ptr().add(layout::LANES.start - layout::SHARED_FILE.start).cast() }
+        lanes_in(&self.shared)
     }
 
     /// `base` is where the executor says that its span starts.
@@ -109,7 +107,15 @@ impl SharedMemory {
     }
 }
 
-fn map_new_file(name: &str, part: Part, seals: SealFlag) -> std::io::Result<(MmapRaw, File)> {
+/// `mapping` is from [`map_new_file`], and starts with what an executor shares.
+pub(super) fn lanes_in(mapping: &MmapRaw) -> &Lanes {
+    assert!(mapping.len() >= layout::SHARED_FILE.len());
+    // SAFETY: the lanes fill their page-aligned part of a file that cannot shrink, and are made of atomics, for
+    // which any bytes will do.
+    unsafe { &*mapping.as_ptr().add(layout::LANES.start - layout::SHARED_FILE.start).cast() }
+}
+
+pub(super) fn map_new_file(name: &str, part: Part, seals: SealFlag) -> std::io::Result<(MmapRaw, File)> {
     let file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
     file.set_len(part.len() as u64)?;
     let mapping = MmapOptions::new().len(part.len()).map_raw(&file)?;

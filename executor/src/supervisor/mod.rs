@@ -1,11 +1,13 @@
 //! The supervisor that owns an executor on this machine.
 
+mod buffers;
 mod child;
 mod copy;
 mod guard;
 mod local;
 mod memory;
 mod relay;
+mod template;
 mod witness;
 
 use std::ffi::OsString;
@@ -18,8 +20,10 @@ use farjit_protocol::{Limits, Sandbox};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
+pub use buffers::SharedBuffer;
 pub use local::LocalSupervisor;
 pub use relay::exit_as;
+pub use template::{Instance, Template};
 
 /// How to start an executor. It inherits the signal state that this process started with.
 #[derive(Clone, Debug, Default)]

@@ -32,7 +32,12 @@ impl Call {
 /// `status` is that of the calling thread, which belongs to `process`.
 pub(super) fn judge(post: &Post, call: &Call, process: Pid, status: &Status) -> Ruling {
     if call.is(Sysno::clone, &[policy::THREAD]) {
-        let is_full = |most: u32| status.threads() >= most.into() && usage::living_threads(process) >= most.into();
+        // A template has one thread of the executor's own, which its instances lack.
+        let is_template = post.terms.is_template && post.executor.get().is_some_and(|it| it.child.pid == process);
+        let is_full = |most: u32| {
+            let most = u64::from(most) + u64::from(is_template);
+            status.threads() >= most && usage::living_threads(process) >= most
+        };
         return if post.limits.threads.is_some_and(is_full) { Ruling::Stop(Breach::Threads) } else { Ruling::Allow };
     }
     match post.terms.denial() {

@@ -53,6 +53,14 @@ impl Listener {
         _ = self.answer(call, -(error as i32), 0);
     }
 
+    /// Puts a copy of `file` into the caller's process, at its lowest free number.
+    pub(super) fn give(&self, call: &Call, file: BorrowedFd) -> nix::Result<()> {
+        let srcfd = file.as_raw_fd() as u32;
+        let mut request = libc::seccomp_notif_addfd { id: call.id, flags: 0, srcfd, newfd: 0, newfd_flags: 0 };
+        // SAFETY: that is this request's argument.
+        unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) }
+    }
+
     fn answer(&self, call: &Call, error: i32, flags: u32) -> nix::Result<()> {
         let mut response = libc::seccomp_notif_resp { id: call.id, val: 0, error, flags };
         // SAFETY: that is this request's argument.

@@ -4,6 +4,8 @@
 
 mod judge;
 mod listener;
+mod nursery;
+mod output;
 mod usage;
 mod ward;
 mod watch;
@@ -13,16 +15,21 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 use std::{env, io, mem};
 
-use farjit_protocol::{Error, ExitStatus, Limits, Result};
+use farjit_protocol::{Breach, Error, ExitStatus, Limits, Result};
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::unistd::Pid;
+use rustc_hash::FxHashSet;
 
 use self::listener::Listener;
-use self::ward::Ward;
+pub(super) use self::nursery::Birth;
+use self::nursery::Nursery;
+pub(super) use self::output::Output;
+pub(super) use self::ward::{Belongings, Ward};
 use self::watch::Watch;
 use super::child::Child;
 use super::{Launch, lock};
@@ -32,12 +39,14 @@ pub(super) struct Guard {
     post: Arc<Post>,
     prepared: Mutex<Prepared>,
     thread: OnceLock<JoinHandle<()>>,
+    /// Held while a template forks.
+    forking: Mutex<()>,
 }
 
 /// What waits for the executor to start.
 #[derive(Default)]
 struct Prepared {
-    files: Vec<Arc<File>>,
+    belongings: Belongings,
     /// The listener will come through it.
     socket: Option<UnixStream>,
 }
@@ -53,21 +62,34 @@ struct Post {
     dismissed: AtomicBool,
     /// Makes the thread look at the fields above again.
     bell: EventFd,
+    nursery: Mutex<Nursery>,
+    nursery_changed: Condvar,
+    /// Those that have not been reaped.
+    instances: Mutex<FxHashSet<Pid>>,
 }
 
 impl Guard {
-    /// `None` if there is nothing to guard against. It takes from `launch` what a sandbox withholds.
-    pub(super) fn new(launch: &mut Launch) -> Result<Option<Self>> {
+    /// `None` if there is nothing to guard against.
+    pub(super) fn for_executor(launch: &mut Launch) -> Result<Option<Self>> {
+        (launch.sandbox.is_some() || launch.limits != Limits::default()).then(|| Self::new(launch, false)).transpose()
+    }
+
+    pub(super) fn for_template(launch: &mut Launch, output: Option<Output>) -> Result<Self> {
+        // Its process group is how its copies are found.
+        launch.detach = true;
+        Self::new(launch, true).inspect(|guard| lock(&guard.prepared).belongings.output = output)
+    }
+
+    /// Takes from `launch` what a sandbox withholds.
+    fn new(launch: &mut Launch, is_template: bool) -> Result<Self> {
         let (sandbox, limits) = (launch.sandbox.take(), launch.limits);
         if let Some(sandbox) = &sandbox {
             let mut variables = launch.environment.take().unwrap_or_else(|| env::vars_os().collect());
             variables.retain(|(name, _)| sandbox.environment.contains(name));
             (launch.environment, launch.inherit_descriptors) = (Some(variables), false);
-        } else if limits == Limits::default() {
-            return Ok(None);
         }
         let post = Post {
-            terms: Terms { sandbox, counts_threads: limits.threads.is_some(), is_template: false },
+            terms: Terms { sandbox, counts_threads: limits.threads.is_some(), is_template },
             limits,
             executor: OnceLock::new(),
             listener: OnceLock::new(),
@@ -75,8 +97,11 @@ impl Guard {
             dismissed: AtomicBool::new(false),
             bell: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
                 .map_err(Error::system("create the guard's bell"))?,
+            nursery: Mutex::default(),
+            nursery_changed: Condvar::new(),
+            instances: Mutex::default(),
         };
-        Ok(Some(Self { post: Arc::new(post), prepared: Mutex::default(), thread: OnceLock::new() }))
+        Ok(Self { post: Arc::new(post), prepared: Mutex::default(), thread: OnceLock::new(), forking: Mutex::new(()) })
     }
 
     /// Notes the files whose pages count as the executor's. If it has terms to submit to, gives a socket that holds them.
@@ -86,7 +111,7 @@ impl Guard {
         let reopen = |file: &File| File::open(format!("/proc/self/fd/{}", file.as_raw_fd())).map(Arc::new);
         let counted = files.iter().filter(|_| self.post.limits.memory.is_some());
         let mut prepared = lock(&self.prepared);
-        prepared.files = counted.map(reopen).collect::<io::Result<_>>().map_err(failed())?;
+        prepared.belongings.files = counted.map(reopen).collect::<io::Result<_>>().map_err(failed())?;
         let terms = &self.post.terms;
         if terms.sandbox.is_none() && !terms.has_listener() {
             return Ok(None);
@@ -100,9 +125,9 @@ impl Guard {
 
     /// Starts watching `child`, or ends it.
     pub(super) fn start(&self, child: Child) -> Result<Child> {
-        let Prepared { files, socket } = mem::take(&mut *lock(&self.prepared));
+        let Prepared { belongings, socket } = mem::take(&mut *lock(&self.prepared));
         let start = || -> io::Result<()> {
-            let executor = Arc::new(Ward::new(Child::open(child.pid)?, files));
+            let executor = Arc::new(Ward::new(Child::open(child.pid)?, belongings));
             _ = self.post.executor.set(Arc::clone(&executor));
             let watch = Watch::new(Arc::clone(&self.post), executor, socket)?;
             _ = self.thread.set(thread::Builder::new().name("farjit-guard".into()).spawn(|| watch.run())?);
@@ -115,16 +140,27 @@ impl Guard {
         Ok(child)
     }
 
-    /// Tells a kill by the guard from any other end.
-    pub(super) fn explain(&self, status: ExitStatus) -> ExitStatus {
-        self.post.executor.get().map_or(status, |executor| executor.explain(status))
+    /// `None` if it has not started.
+    pub(super) fn executor(&self) -> Option<&Ward> {
+        self.post.executor.get().map(|ward| &**ward)
     }
 
-    /// Stops the executor if `wait` lasts longer than a reply may, which is what ends the wait.
+    fn stop(&self, breach: Breach) {
+        self.executor().into_iter().for_each(|executor| executor.stop(breach));
+    }
+
+    /// Tells a kill by the guard from any other end.
+    pub(super) fn explain(&self, status: ExitStatus) -> ExitStatus {
+        self.executor().map_or(status, |executor| executor.explain(status))
+    }
+
     pub(super) fn awaiting_reply<T>(&self, wait: impl FnOnce() -> T) -> T {
-        let Some(deadline) = self.post.limits.reply.and_then(|time| Instant::now().checked_add(time)) else {
-            return wait();
-        };
+        self.until(self.post.limits.reply.and_then(|time| Instant::now().checked_add(time)), wait)
+    }
+
+    /// Stops the executor if `wait` lasts past `deadline`, which is what ends the wait.
+    pub(super) fn until<T>(&self, deadline: Option<Instant>, wait: impl FnOnce() -> T) -> T {
+        let Some(deadline) = deadline else { return wait() };
         lock(&self.post.deadlines).push(deadline);
         self.post.ring();
         let outcome = wait();

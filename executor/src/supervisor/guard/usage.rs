@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid};
 
 /// The kernel's flag for a thread that has begun to end.
 const PF_EXITING: u32 = 4;
@@ -24,6 +24,10 @@ impl Status {
 
     pub(super) fn process(&self) -> Option<Pid> {
         self.number("Tgid:").map(|pid| Pid::from_raw(pid as i32))
+    }
+
+    pub(super) fn is_child(&self) -> bool {
+        self.number("PPid:") == Some(std::process::id().into())
     }
 
     /// It includes threads that are ending, even those that have been joined.
@@ -59,6 +63,13 @@ pub(super) fn living_threads(process: Pid) -> u64 {
         str::from_utf8(after_name).ok()?.split_whitespace().nth(6)?.parse::<u32>().ok()
     };
     threads(process).filter_map(flags).filter(|flags| flags & PF_EXITING == 0).count() as u64
+}
+
+/// The members of a process group. This looks at every process on the machine.
+pub(super) fn group(leader: Pid) -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let processes = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw);
+    processes.filter(move |&pid| getpgid(Some(pid)) == Ok(leader))
 }
 
 fn threads(process: Pid) -> impl Iterator<Item = PathBuf> {

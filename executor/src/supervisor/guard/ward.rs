@@ -4,24 +4,35 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, OnceLock};
 
-use farjit_protocol::{Breach, ExitStatus};
+use farjit_protocol::{Breach, ExitStatus, Result};
 
-use super::usage;
+use super::output::{Flow, Output};
+use super::usage::{self, Status};
 use crate::supervisor::child::Child;
 
 pub(in crate::supervisor) struct Ward {
     pub(in crate::supervisor) child: Child,
-    /// Its code, and what it shares with the controller.
-    files: Vec<Arc<File>>,
+    pub(super) belongings: Belongings,
     breach: OnceLock<Breach>,
 }
 
+#[derive(Default)]
+pub(in crate::supervisor) struct Belongings {
+    /// Its code and then what it shares with the controller, if its memory is limited.
+    pub(in crate::supervisor) files: Vec<Arc<File>>,
+    pub(in crate::supervisor) output: Option<Output>,
+    /// If there is one, the guard reaps the process and tells this how it ended.
+    pub(in crate::supervisor) on_end: Option<Box<OnEnd>>,
+}
+
+type OnEnd = dyn Fn(Result<ExitStatus>) + Send + Sync;
+
 impl Ward {
-    pub(super) fn new(child: Child, files: Vec<Arc<File>>) -> Self {
-        Self { child, files, breach: OnceLock::new() }
+    pub(super) fn new(child: Child, belongings: Belongings) -> Self {
+        Self { child, belongings, breach: OnceLock::new() }
     }
 
-    pub(super) fn stop(&self, breach: Breach) {
+    pub(in crate::supervisor) fn stop(&self, breach: Breach) {
         _ = self.breach.set(breach);
         _ = self.child.signal(libc::SIGKILL);
     }
@@ -35,8 +46,30 @@ impl Ward {
 
     /// The pages of its files count even where it has not mapped them, or has unmapped them again.
     pub(super) fn memory(&self) -> u64 {
-        let in_files = self.files.iter().filter_map(|file| file.metadata().ok()).map(|file| file.blocks() * 512).sum();
+        let files = self.belongings.files.iter().filter_map(|file| file.metadata().ok());
         let memory = usage::memory(self.child.pid);
-        memory.private + memory.shared.max(in_files)
+        memory.private + memory.shared.max(files.map(|file| file.blocks() * 512).sum())
+    }
+
+    pub(in crate::supervisor) fn code(&self) -> Option<Arc<File>> {
+        self.belongings.files.first().cloned()
+    }
+
+    pub(in crate::supervisor) fn threads(&self) -> u64 {
+        Status::of(self.child.pid).map_or(0, |status| status.threads())
+    }
+
+    /// Reads its output, and says whether there may be more.
+    pub(super) fn collect_output(&self) -> bool {
+        let flow = self.belongings.output.as_ref().map_or(Flow::Ended, Output::collect);
+        if flow == Flow::OverLimit {
+            self.stop(Breach::Output);
+        }
+        flow == Flow::Open
+    }
+
+    pub(in crate::supervisor) fn take_output(&self) -> Vec<u8> {
+        self.collect_output();
+        self.belongings.output.as_ref().map(Output::take).unwrap_or_default()
     }
 }

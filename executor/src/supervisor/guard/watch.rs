@@ -14,12 +14,15 @@ use nix::sys::time::TimeSpec;
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
 use rustc_hash::FxHashMap;
+use syscalls::Sysno;
 
 use super::Post;
 use super::judge::{Ruling, judge};
 use super::listener::{Call, Listener};
 use super::usage::Status;
 use super::ward::Ward;
+use crate::sandbox::policy;
+use crate::supervisor::child::Child;
 use crate::supervisor::lock;
 
 /// Faster than a core can fault pages in. A process is sampled again before it could pass its limit at this rate.
@@ -32,6 +35,7 @@ const BELL: u64 = 0;
 const SOCKET: u64 = 1 << 32;
 const LISTENER: u64 = 2 << 32;
 const PROCESS: u64 = 3 << 32;
+const OUTPUT: u64 = 4 << 32;
 
 pub(super) struct Watch {
     post: Arc<Post>,
@@ -68,6 +72,7 @@ impl Watch {
     fn enrol(&mut self, ward: Arc<Ward>) -> nix::Result<()> {
         let (pid, at) = (ward.child.pid, Instant::now());
         self.listen(&ward.child, PROCESS | pid.as_raw() as u64)?;
+        ward.belongings.output.iter().try_for_each(|output| self.listen(output, OUTPUT | pid.as_raw() as u64))?;
         let pause = self.post.limits.memory.map(|limit| pause_for(limit / 2));
         self.next_sample = self.next_sample.into_iter().chain(pause.map(|pause| at + pause)).min();
         self.wards.insert(pid, Sampled { ward, at, pause: pause.unwrap_or_default(), cpu_time: None });
@@ -83,6 +88,8 @@ impl Watch {
             let count = self.epoll.wait(&mut events, EpollTimeout::from(timeout)).unwrap_or(0);
             events[..count].iter().for_each(|event| self.handle(event));
         }
+        // Every instance has been dropped by now, and so killed.
+        Vec::from_iter(self.wards.keys().copied()).into_iter().for_each(|pid| self.bury(pid));
     }
 
     /// Does what is due, and gives the time when more will be.
@@ -109,6 +116,7 @@ impl Watch {
                 _ = self.epoll.delete(listener);
             }
             (LISTENER, Some(listener)) => listener.next().into_iter().for_each(|call| self.answer(listener, &call)),
+            (OUTPUT, _) => self.read_output(pid),
             _ => self.bury(pid),
         }
     }
@@ -125,6 +133,18 @@ impl Watch {
     }
 
     fn answer(&mut self, listener: &Listener, call: &Call) {
+        let (post, executor) = (Arc::clone(&self.post), self.executor.child.pid);
+        if post.terms.is_template && call.thread == executor && call.is(Sysno::clone, &[policy::INSTANCE]) {
+            return post.hold(*call);
+        }
+        // Only the first thread of a process can be opened as a child, so no other can pass for a copy.
+        if call.is(Sysno::prctl, &[libc::PR_SET_PDEATHSIG, libc::SIGKILL])
+            && !self.wards.contains_key(&call.thread)
+            && let Ok(child) = Child::open(call.thread)
+            && lock(&post.nursery).awaits_copy()
+        {
+            return post.adopt(listener, call, child, |ward| self.enrol(ward));
+        }
         let caller = Status::of(call.thread).and_then(|status| Some((status.process()?, status)));
         let Some((process, status)) = caller else { return listener.fail(call, Errno::EAGAIN) };
         match (judge(&self.post, call, process, &status), self.wards.get(&process)) {
@@ -138,6 +158,19 @@ impl Watch {
     fn bury(&mut self, pid: Pid) {
         let Some(Sampled { ward, .. }) = self.wards.remove(&pid) else { return };
         _ = self.epoll.delete(&ward.child);
+        ward.belongings.output.iter().for_each(|output| _ = self.epoll.delete(output));
+        let Some(on_end) = &ward.belongings.on_end else { return self.post.note_end_of_template() };
+        let status = ward.child.wait();
+        lock(&self.post.instances).remove(&pid);
+        on_end(status.map(|status| ward.explain(status)));
+    }
+
+    fn read_output(&self, pid: Pid) {
+        if let Some(Sampled { ward, .. }) = self.wards.get(&pid)
+            && !ward.collect_output()
+        {
+            ward.belongings.output.iter().for_each(|output| _ = self.epoll.delete(output));
+        }
     }
 }
 
