@@ -146,10 +146,13 @@ impl Index<Type> for Types {
 
 impl Types {
     pub fn new(layout: DataLayout) -> Self {
-        let types = Self { layout, infos: boxcar::Vec::new(), ids: RwLock::default() };
+        let mut types = Self { layout, infos: boxcar::Vec::new(), ids: RwLock::default() };
+        let mut ids = FxHashMap::with_capacity_and_hasher(COMMON.len(), Default::default());
         for kind in COMMON {
-            types.intern(kind.clone()).expect("the common types are valid");
+            let info = types.lay_out(kind.clone()).expect("the common types are valid");
+            ids.insert(kind.clone(), Type::new(types.infos.push(info)));
         }
+        types.ids = ids.into();
         types
     }
 
