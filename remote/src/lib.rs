@@ -16,6 +16,8 @@ mod link;
 mod messages;
 mod signals;
 mod streams;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;

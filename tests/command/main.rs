@@ -1,14 +1,7 @@
 //! Tests of the `farjit` command, each of which starts a real controller and executor.
 
-/// A module's test functions, as trials named after them.
-macro_rules! trials {
-    ($($test:ident),* $(,)?) => {
-        pub fn trials() -> Vec<libtest_mimic::Trial> {
-            let group = module_path!().rsplit("::").next().unwrap();
-            vec![$(crate::trial(group, stringify!($test), $test)),*]
-        }
-    };
-}
+#[macro_use]
+mod support;
 
 mod cache;
 mod errors;
@@ -17,18 +10,11 @@ mod generated;
 mod inputs;
 mod laziness;
 mod lli;
+mod native;
 mod process;
 mod programs;
-mod support;
 
-use libtest_mimic::{Arguments, Trial};
-
-fn trial(group: &str, name: &str, test: impl FnOnce() + Send + 'static) -> Trial {
-    Trial::test(format!("{group}::{name}"), || {
-        test();
-        Ok(())
-    })
-}
+use libtest_mimic::Arguments;
 
 fn main() {
     let groups = [

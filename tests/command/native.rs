@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 
-use crate::support::{Outcome, Scratch, clang, directives, finish};
+use crate::support::{Outcome, Scratch, clang, directives, finish, test_path};
 
 /// A folder with `O0.bc`, `O2.bc`, `O2.ll` and `O2.o`, and what the native build did.
 pub fn build(source: &Path) -> (Scratch, Outcome) {
@@ -30,8 +30,8 @@ fn build_with_clang(scratch: &Scratch, extension: &str, flags: &str) {
     let standard = if extension == "cpp" { "-std=c++20" } else { "" };
     let driver = if extension == "c" { "" } else { "--driver-mode=g++" };
     for level in ["O0", "O2"] {
-        scratch
-            .tool(&clang, &format!("-w {standard} {flags} -{level} -c -emit-llvm program.{extension} -o {level}.bc"));
+        let words = format!("-w {standard} {flags} -{level} -c -emit-llvm program.{extension} -o {level}.bc -iquote");
+        finish(scratch.command(&clang).args(words.split_whitespace()).arg(test_path("programs"))).exits(0);
     }
     let convert = format!("-w {flags} -O2 -Xclang -disable-llvm-passes O2.bc");
     scratch.tool(&clang, &format!("{convert} -c -o O2.o"));

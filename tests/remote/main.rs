@@ -2,7 +2,6 @@
 
 #[macro_use]
 #[path = "../command/support.rs"]
-#[expect(dead_code, reason = "other test targets use the rest")]
 mod support;
 
 mod faults;

@@ -9,7 +9,7 @@ use std::process::Stdio;
 use nix::sys::signal::{Signal, kill, killpg};
 
 use crate::machine::{EXECUTOR, Machine, executor, processes_in};
-use crate::support::{Running, Scratch, finish, wait_until};
+use crate::support::{FARJIT, Running, Scratch, finish, wait_until};
 
 trials![
     arguments_and_streams_travel_and_only_named_variables,
@@ -19,6 +19,7 @@ trials![
     closing_the_output_gives_the_program_sigpipe,
     output_and_errors_to_one_file_keep_their_order,
     signals_travel,
+    ctrl_c_reaches_the_programs_children,
     a_child_that_outlives_main_can_make_first_calls,
     hot_code_moves_to_the_second_tier,
     rusts_library_is_sent_to_a_machine_that_lacks_it,
@@ -118,6 +119,17 @@ fn signals_travel() {
         killpg(running.pid, Signal::SIGINT).unwrap();
         assert_eq!(running.finish().status.signal(), Some(libc::SIGINT));
     }
+}
+
+fn ctrl_c_reaches_the_programs_children() {
+    let (here, machine) = (Scratch::with_fixture("remote"), Machine::listening(""));
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let mut command = here.command("setsid");
+    command.args(["--wait", "--ctty", FARJIT]).args(machine.run(&here, "program.bc watch-child").get_args());
+    let mut running = Running::start(command.stdin(terminal.slave));
+    running.line();
+    nix::unistd::write(&terminal.master, b"\x03").unwrap();
+    running.finish().exits(100 + libc::SIGINT);
 }
 
 fn a_child_that_outlives_main_can_make_first_calls() {

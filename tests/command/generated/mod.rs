@@ -24,7 +24,7 @@ pub fn trials() -> Vec<Trial> {
         chosen
             .clone()
             .unwrap_or(0..usual)
-            .map(move |seed| crate::trial("generated", &format!("{kind}_{seed}"), move || test(seed)))
+            .map(move |seed| crate::support::trial("generated", &format!("{kind}_{seed}"), move || test(seed)))
     });
     trials.collect()
 }
