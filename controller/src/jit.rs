@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use farjit_ir::Module;
+use farjit_ir::passes::incremental::Origin;
 use farjit_link::Namespace;
 
 use crate::engine::Engine;
@@ -46,7 +47,7 @@ impl Jit {
 
     /// Adds IR that has been read, and perhaps changed.
     pub fn add_module(&self, module: Module) -> Result<ModuleHandle> {
-        self.add_parsed(Parsed::from_module(module, Namespace::MAIN, &self.engine.options)?)
+        self.add_parsed(self.prepare(module, Namespace::MAIN, Origin::Snippet)?)
     }
 
     /// Adds an ELF relocatable object.
@@ -62,6 +63,9 @@ impl Jit {
     pub(crate) fn read(&self, input: Input) -> Result<Parsed> {
         if input.kind() == Kind::Archive {
             return Err(Error::Misuse(format!("{} is an archive; add it with `add_archive`", input.name)));
+        }
+        if self.engine.options.incremental && input.kind() == Kind::Ir {
+            return self.prepare(self.read_ir(&input.name, input.source)?, input.namespace, Origin::Snippet);
         }
         Parsed::read(input, &self.engine.options)
     }

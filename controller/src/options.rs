@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use farjit_ir::passes::GcRuntime;
+use farjit_ir::passes::{GcRuntime, Passes};
 
 use crate::{Cpu, Error, LikelyCallees, ObjectCache, Result, SpeculationQuery, tools};
 
@@ -24,6 +24,10 @@ pub struct Options {
     pub triple: Option<String>,
     /// Whether shared libraries supply what the inputs leave undefined.
     pub library_symbols: bool,
+    /// Whether each module of a [`crate::Jit`] builds on those before it, as the pieces of one translation unit do.
+    pub incremental: bool,
+    /// What every IR module goes through when it is added.
+    pub passes: Passes,
     /// The runtime that modules with GC roots or handlers are compiled for.
     pub gc: GcRuntime,
     /// Where compiled code is kept between runs.
@@ -44,6 +48,8 @@ impl Default for Options {
             cpu: Cpu::default(),
             triple: None,
             library_symbols: true,
+            incremental: false,
+            passes: Passes::default(),
             gc: GcRuntime::default(),
             cache: None,
             untrusted: false,

@@ -42,6 +42,8 @@ pub fn search<'a>(
     target: Target<'a>,
 ) -> Option<impl FnOnce() -> Option<(Session, Key, Saved)> + 'a> {
     target.options.cache.as_ref().filter(|_| inputs.iter().any(|input| input.kind() == Kind::Ir))?;
+    // Nothing is known of what a pass does.
+    target.options.passes.is_empty().then_some(())?;
     Some(move || {
         let contents: Vec<_> = inputs.iter().map(|input| (input.namespace.0, blake3::hash(input.bytes()))).collect();
         let session = Session::open(target)?;

@@ -60,11 +60,13 @@ impl Engine {
         self.add_to(&mut self.state(), parsed)
     }
 
-    fn add_to(&self, state: &mut State, parsed: Parsed) -> Result<Option<UnitId>> {
+    fn add_to(&self, state: &mut State, mut parsed: Parsed) -> Result<Option<UnitId>> {
+        let increment = parsed.take_increment();
         let cache_key = self.cache.get().zip(parsed.source()).map(|(cache, source)| cache.module_key(source));
         let Some(unit) = parsed.add(state.linker.program_mut(), &mut state.modules, self.target())? else {
             return Ok(None);
         };
+        increment.into_iter().for_each(|increment| self.increments.record(unit, increment));
         let functions = state.modules.symbols_in(unit).filter(|&symbol| state.modules.is_function(symbol));
         self.stats.add(Count::Defined, functions.count());
         state.member(unit).cache_key = cache_key;

@@ -11,6 +11,7 @@ mod events;
 mod functions;
 mod garbage;
 mod guesses;
+mod incremental;
 mod linking;
 mod loading;
 mod lookup;
@@ -37,6 +38,7 @@ use self::counters::Snapshot;
 use self::epochs::Epochs;
 use self::functions::Record;
 use self::garbage::Garbage;
+use self::incremental::Increments;
 use self::loading::Member;
 use self::replacing::Superseded;
 use self::restore::Histories;
@@ -57,6 +59,7 @@ pub struct Engine {
     pub options: Options,
     pub features: CpuFeatures,
     pub epochs: Epochs,
+    pub increments: Increments,
     /// Held to add, load or remove, which may run the program's code and so cannot hold the state's lock.
     pub turns: Turns,
     /// Whether the thread that waits for events has been started.
@@ -138,6 +141,7 @@ impl Engine {
             options,
             features,
             epochs: Epochs::default(),
+            increments: Increments::default(),
             turns: Turns::default(),
             listening: OnceLock::new(),
             spare_threads,

@@ -52,7 +52,10 @@ impl Engine {
     /// What a call of `symbol` runs, unless it is not IR, is faulty, or is too large. Each step costs more than the last.
     fn lower_callee(&self, symbol: SymbolRef, max_instructions: usize) -> Option<(SymbolRef, Clif)> {
         let state = self.state();
-        let callee = &state.modules.function(state.linker.program().definition(symbol)?)?;
+        let program = state.linker.program();
+        // A function that gave way to a library's keeps its body for this.
+        let gave_way = || (self.options.incremental && program.find(program.name(symbol)).is_none()).then_some(symbol);
+        let callee = &state.modules.function(program.definition(symbol).or_else(gave_way)?)?;
         drop(state);
         let max_instructions = if callee.is_always_inlined() { usize::MAX } else { max_instructions };
         let max_in_ir = max_instructions.saturating_mul(MOST_SHRINKAGE);

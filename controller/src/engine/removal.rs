@@ -81,6 +81,7 @@ impl Engine {
         for &unit in &units {
             state.member(unit).liveness.end();
             state.end_names(unit);
+            self.increments.forget(unit);
             self.save_module(state, unit);
         }
         self.defer_for(state, gone.clone(), move |engine, state| engine.reclaim(state, &gone));

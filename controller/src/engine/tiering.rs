@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use farjit_codegen::Clif;
 use farjit_codegen::backend::{Goal, LOOP_ENTRIES_SECTION, Progress, Tiering};
+use farjit_ir::{FunctionFlags, GlobalKind, Level};
 use farjit_link::{Artifact, Host, Linked, Linker, SymbolRef, Version};
 use farjit_protocol::{Region, RemoteAddr, Writes};
 use rustc_hash::FxHashMap;
@@ -112,18 +113,18 @@ impl Tiers {
 }
 
 impl Engine {
-    fn tiering(&self) -> Option<Tiering> {
-        match self.options.tier {
-            Tier::Optimised => None,
-            Tier::Baseline => Some(Tiering::Off),
-            Tier::Auto => Some(Tiering::Auto),
-            Tier::Stress => Some(Tiering::Stress),
+    fn tiering(&self, function: &Function) -> Option<Tiering> {
+        match (self.options.tier, function.unit.ir().map_or(Level::O2, |module| module.level)) {
+            (Tier::Optimised, _) | (Tier::Auto, Level::O3) => None,
+            (Tier::Baseline, _) | (Tier::Auto, Level::O0) => Some(Tiering::Off),
+            (Tier::Auto, Level::O1 | Level::O2) => Some(Tiering::Auto),
+            (Tier::Stress, _) => Some(Tiering::Stress),
         }
     }
 
     /// The code that a function starts with.
     pub(super) fn first_code(&self, pipeline: &mut Pipeline<'_>, function: &Function, clif: &Clif) -> Result<Code> {
-        let Some(tiering) = self.tiering() else {
+        let Some(tiering) = self.tiering(function).filter(|_| !must_inline_at_once(function, clif)) else {
             return Ok(self.optimise(pipeline, function, clif, Goal::Function, None)?.into());
         };
         let mut code = Code::from(pipeline.quickly(function, clif, tiering)?);
@@ -154,7 +155,9 @@ impl Engine {
 
     fn meet_next_goal(&self, pipeline: &mut Pipeline<'_>, function: &Function, hot: &mut Hot) -> Result<()> {
         self.refresh_counters(function.symbol, hot.since);
-        let Some((tiering, counters)) = self.tiering().zip(self.counters(function.symbol)) else { return Ok(()) };
+        let Some((tiering, counters)) = self.tiering(function).zip(self.counters(function.symbol)) else {
+            return Ok(());
+        };
         let Work { progress, clif } = &mut *hot.work;
         let clif = match clif {
             Some(clif) => clif,
@@ -184,6 +187,16 @@ impl Engine {
         }
         Ok(())
     }
+}
+
+/// Code at level 0 is never compiled again, and the one-pass compiler does not inline.
+fn must_inline_at_once(function: &Function, clif: &Clif) -> bool {
+    let Some(module) = function.unit.ir().filter(|module| module.level == Level::O0) else { return false };
+    let names = clif.function.params.user_named_funcs().values();
+    let own = names.filter(|name| name.namespace == function.symbol.unit.0);
+    own.filter_map(|name| module.globals.get(name.index as usize)).any(|global| {
+        matches!(&global.kind, GlobalKind::Function { attributes, .. } if attributes.function.contains(FunctionFlags::ALWAYS_INLINE))
+    })
 }
 
 /// Makes `code` the function's. The program says when it first enters code that `is_guess`.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use farjit_codegen::lower;
 use farjit_ir::passes::Pass;
+use farjit_ir::passes::incremental::Admitted;
 use farjit_ir::{Module, Source};
 use farjit_link::{Namespace, Program, Scope, UnitId};
 use farjit_protocol::{CpuFeatures, Supervisor};
@@ -64,6 +65,8 @@ pub enum Parsed {
         replaceable: bool,
         /// The file, if that and the options decide all of the module's code.
         source: Option<Source>,
+        /// What it adds to the incremental mode's scope.
+        admitted: Option<Admitted>,
     },
     Object(Input),
     Archive(Input),
@@ -80,7 +83,9 @@ impl Parsed {
             Kind::Ir => {
                 let mut parsed =
                     Self::from_module(Module::read(&input.name, input.source.clone())?, input.namespace, options)?;
-                if let Self::Ir { source, .. } = &mut parsed {
+                if let Self::Ir { source, .. } = &mut parsed
+                    && options.passes.is_empty()
+                {
                     *source = Some(input.source);
                 }
                 Ok(parsed)
@@ -90,6 +95,7 @@ impl Parsed {
 
     /// Every IR module comes this way.
     pub fn from_module(mut module: Module, namespace: Namespace, options: &Options) -> Result<Self> {
+        options.passes.run(&mut module)?;
         options.gc.run(&mut module)?;
         if options.untrusted {
             untrusted::admit_module(&module)?;
@@ -103,6 +109,7 @@ impl Parsed {
             namespace,
             replaceable: false,
             source: None,
+            admitted: None,
         })
     }
 
