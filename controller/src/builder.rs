@@ -27,7 +27,8 @@ pub struct Builder {
 
 impl Builder {
     /// Sets every option at once.
-    pub fn options(self, options: Options) -> Self {
+    pub fn options(self, mut options: Options) -> Self {
+        options.suit_debugging();
         Self { options, ..self }
     }
 

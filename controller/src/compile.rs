@@ -59,6 +59,7 @@ impl<'a> Pipeline<'a> {
 
     /// Does some work on `function`, so that a panic is only that function's error.
     pub fn guarded<T>(&mut self, function: &Function, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let _span = tracing::trace_span!("function", message = %function.name()).entered();
         catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or_else(|panic| {
             self.compiler = Compiler::new(self.features);
             let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use farjit_ir::passes::{GcRuntime, Passes};
 
-use crate::{Cpu, Error, LikelyCallees, ObjectCache, Result, SpeculationQuery, tools};
+use crate::{Cpu, Debugging, Error, LikelyCallees, ObjectCache, Result, SpeculationQuery, tools};
 
 /// How a [`crate::Jit`] compiles and links.
 #[derive(Clone)]
@@ -32,6 +32,8 @@ pub struct Options {
     pub gc: GcRuntime,
     /// Where compiled code is kept between runs.
     pub cache: Option<Arc<dyn ObjectCache>>,
+    /// Listings, gdb and perf.
+    pub debugging: Debugging,
     /// Nothing that a module says then makes the controller open a file or start a program, and its size is limited.
     pub untrusted: bool,
     /// How long untrusted modules may take to compile, summed over all threads. After that, compiles fail.
@@ -52,6 +54,7 @@ impl Default for Options {
             passes: Passes::default(),
             gc: GcRuntime::default(),
             cache: None,
+            debugging: Debugging::default(),
             untrusted: false,
             untrusted_compile_time: Duration::from_secs(60),
         }

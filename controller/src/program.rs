@@ -11,7 +11,7 @@ use crate::libraries::Libraries;
 use crate::load::{Parsed, Target};
 use crate::stats::Phase;
 use crate::threads::spawn_beside;
-use crate::{Builder, Error, Input, Result, Stats, cache, check};
+use crate::{Builder, Crash, Error, Input, Result, Stats, cache, check};
 
 /// A program that has run. Dropping this frees all that was read and compiled, which an exiting process can skip.
 pub struct Finished {
@@ -24,6 +24,11 @@ impl Finished {
     /// What was compiled, and how long each step took.
     pub fn stats(&self) -> &Stats {
         &self.engine.stats
+    }
+
+    /// If a signal killed the program, where it was then. The backtrace is worked out at the first call.
+    pub fn crash(&self) -> Option<&Crash> {
+        if let ExitStatus::Signalled(signal) = self.status { Some(self.engine.crash(signal)) } else { None }
     }
 }
 
@@ -69,6 +74,7 @@ impl Builder {
             Ok(engine)
         })?;
         let status = engine.stats.time(Phase::Run, || engine.serve_to_the_end())?;
+        engine.wait_for_debugger();
         Ok(Finished { status, engine })
     }
 }

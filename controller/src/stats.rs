@@ -64,6 +64,7 @@ impl Stats {
     }
 
     pub(crate) fn time<T>(&self, phase: Phase, work: impl FnOnce() -> T) -> T {
+        let _span = tracing::trace_span!("phase", message = PHASES[phase as usize]).entered();
         let start = Instant::now();
         let result = work();
         self.nanoseconds[phase as usize].fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);

@@ -22,13 +22,13 @@ pub fn compile_source(path: &Path, level: u8, options: &Options) -> Result<Optio
     match path.extension().and_then(|extension| extension.to_str()) {
         Some(extension @ ("c" | "cpp" | "cc" | "cxx")) => {
             command = Command::new(clang());
-            command.args(["-c", "-emit-llvm", &format!("-O{level}")]);
+            command.args(["-c", "-emit-llvm", "-gline-tables-only", &format!("-O{level}")]);
             command.args((extension != "c").then_some("-std=gnu++20"));
         }
         Some("rs") => {
             command = Command::new(rustc());
             command.args(["--edition=2021", "--emit=llvm-bc", "-Cprefer-dynamic", "-Ccodegen-units=1"]);
-            command.arg(format!("-Copt-level={level}"));
+            command.args(["-Cdebuginfo=line-tables-only", &format!("-Copt-level={level}")]);
         }
         _ => return Ok(None),
     }

@@ -10,6 +10,7 @@ use farjit_protocol::RemoteAddr;
 use super::tiering::install;
 use super::{Engine, State};
 use crate::compile::{Decoded, Pipeline};
+use crate::debug;
 use crate::load::Function;
 use crate::stats::{Count, Phase};
 use crate::threads::in_parallel;
@@ -31,6 +32,8 @@ pub struct Record {
     guessed: Option<f32>,
     /// What to speculate on when it is entered.
     callees: Vec<(SymbolRef, f32)>,
+    /// Lasts while the program is blocked for want of it, if anyone traces that.
+    wait: Option<Box<tracing::Span>>,
 }
 
 #[derive(Default)]
@@ -123,6 +126,10 @@ impl Engine {
         if std::mem::replace(&mut record.entered, true) {
             return;
         }
+        if matches!(record.progress, Progress::Untouched | Progress::Compiling) {
+            let span = tracing::trace_span!("waiting", message = %function.name());
+            record.wait = (!span.is_disabled()).then(|| span.into());
+        }
         match record.progress {
             Progress::Untouched if matches!(self.options.partition, Partition::Module | Partition::Rule(_)) => {
                 drop(state);
@@ -201,6 +208,8 @@ impl Engine {
     pub fn compile_all(self: &Arc<Self>, mut functions: Vec<Function>) {
         // A large function that came last would leave the other threads idle.
         functions.sort_by_cached_key(|function| Reverse(function.encoded_size()));
+        let total = || functions.iter().map(Function::encoded_size).sum();
+        let progress = self.options.debugging.progress.then(|| debug::Progress::new(total()));
         // A definition that lost its name can still be reached through an alias, which new code may bring to light.
         loop {
             let state = self.state();
@@ -213,7 +222,10 @@ impl Engine {
             if reachable.is_empty() {
                 return;
             }
-            let compile = |pipeline: &mut Pipeline<'_>, function: &Function| self.compile_or_wait(pipeline, function);
+            let compile = |pipeline: &mut Pipeline<'_>, function: &Function| {
+                self.compile_or_wait(pipeline, function);
+                progress.iter().for_each(|progress| progress.advance(function.encoded_size()));
+            };
             in_parallel(&reachable, self.spare_threads + 1, || self.pipeline(), compile);
         }
     }
@@ -244,7 +256,8 @@ impl Engine {
             drop(state);
             return self.compile(pipeline, function);
         }
-        state.record(function.symbol).progress = progress;
+        let record = state.record(function.symbol);
+        (record.progress, record.wait) = (progress, None);
         self.report_failure(&mut state, function.symbol);
         if state.waiting > 0 {
             self.compile_ended.notify_all();
@@ -256,6 +269,7 @@ impl Engine {
         self.stats.add(Count::Read, 1);
         self.plan_speculation(function, &decoded);
         let clif = pipeline.lower(function, decoded, &**self)?;
+        self.emit_lowered(function, &clif);
         let code = self.first_code(pipeline, function, &clif)?;
 
         let mut state = self.state();

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use farjit_codegen::lower::Environment;
-use farjit_link::{Artifact, Host, HostError, Linker, Scope, SymbolRef, UnitId};
+use farjit_link::{Artifact, Host, HostError, Linker, Program, Scope, SymbolRef, UnitId};
 use farjit_protocol::{RemoteAddr, Reply, Request, Writes};
 use rustc_hash::FxHashMap;
 
@@ -67,6 +67,10 @@ impl Host for Surroundings<'_> {
         }
         untrusted::admit_more(options, stats)?;
         Ok(stats.time(Phase::Lower, || unit.variable(symbol.index))?)
+    }
+
+    fn linked(&mut self, program: &Program, function: SymbolRef, artifact: &Artifact, at: RemoteAddr) {
+        self.engine.note_code(program, function, artifact, at);
     }
 
     fn ask(&mut self, requests: Vec<Request>) -> Result<Vec<Reply>, HostError> {

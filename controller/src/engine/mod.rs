@@ -46,6 +46,7 @@ use self::tiering::Tiers;
 use self::turns::Turns;
 use crate::cache::Session;
 use crate::compile::Pipeline;
+use crate::debug::Notes;
 use crate::handles::Liveness;
 use crate::load::{Modules, Target};
 use crate::threads::Elsewhere;
@@ -59,6 +60,7 @@ pub struct Engine {
     pub options: Options,
     pub features: CpuFeatures,
     pub epochs: Epochs,
+    pub notes: Notes,
     pub increments: Increments,
     /// Held to add, load or remove, which may run the program's code and so cannot hold the state's lock.
     pub turns: Turns,
@@ -141,6 +143,7 @@ impl Engine {
             options,
             features,
             epochs: Epochs::default(),
+            notes: Notes::default(),
             increments: Increments::default(),
             turns: Turns::default(),
             listening: OnceLock::new(),

@@ -41,6 +41,7 @@ impl Engine {
         }
         let callees = Offered { engine: self, sources: sources.map(RefCell::new), untaken: RefCell::default() };
         let input = pipeline.prepare(clif, goal, counters, &callees);
+        self.emit_clif(function, &input, "CLIF to optimise");
         let artifact = pipeline.optimise(function, &input)?;
         tracing::debug!(function = %function.name(), ?goal, "optimised");
         if let Some((cache, sources)) = cache.zip(callees.sources) {

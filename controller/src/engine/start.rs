@@ -31,7 +31,9 @@ impl Engine {
         libraries: &Libraries,
         cached: impl FnOnce() -> Option<(Session, Key, Saved)>,
     ) -> Result<()> {
+        self.admit_profiler()?;
         let requests = self.stats.time(Phase::SetUp, || self.prepare(entry, libraries))?;
+        self.name_objects_for_profiler();
         self.stats.time(Phase::Cache, || {
             if let Some((session, key, saved)) = cached() {
                 self.cache.get_or_init(|| session);
@@ -42,6 +44,7 @@ impl Engine {
             let functions = self.state().modules.functions().collect();
             self.compile_all(functions);
         }
+        self.attach_debugger()?;
         self.executor.send(requests)?;
         // Its call is certain, so this need not wait for it.
         self.enter(self.state(), &mut self.pipeline(), entry);

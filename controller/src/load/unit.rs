@@ -134,10 +134,14 @@ impl Function {
     }
 
     pub fn name(&self) -> Cow<'_, str> {
-        String::from_utf8_lossy(match &*self.unit {
+        String::from_utf8_lossy(self.symbol_name())
+    }
+
+    pub fn symbol_name(&self) -> &[u8] {
+        match &*self.unit {
             Unit::Ir(unit) => unit.module().name(self.id()),
             Unit::Clif(frontend) => frontend.name(self.symbol.index),
-        })
+        }
     }
 
     pub fn returns_void(&self) -> bool {

@@ -5,33 +5,35 @@ mod cache;
 mod check;
 mod compiling;
 mod confinement;
+mod debugging;
 mod heap;
 mod input;
 mod keygen;
 mod link;
+mod logging;
 mod mapping;
 mod remote;
 mod run;
 mod spelling;
+mod timeline;
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
-
 use self::arguments::Command;
 
 fn main() -> ExitCode {
     heap::prepare();
-    start_logging();
-    let result = match Command::read() {
+    let command = Command::read();
+    let trace = if let Command::Run(run) = &command { run.debugging.trace.as_deref() } else { None };
+    let result = logging::start(trace).and_then(|()| match command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Check(arguments) => check::check(&arguments),
         Command::Keygen(arguments) => keygen::keygen(&arguments),
         Command::Cache(command) => cache::manage(&command),
-    };
+    });
+    logging::finish();
     result.unwrap_or_else(|error| {
         report(&error);
         ExitCode::FAILURE
@@ -41,16 +43,4 @@ fn main() -> ExitCode {
 /// One write, so that the program's output does not break into it.
 fn report(message: impl Display) {
     let _ = io::stderr().write_all(format!("farjit: {message}\n").as_bytes());
-}
-
-fn start_logging() {
-    let Ok(filter) = std::env::var("FARJIT_LOG") else { return };
-    match filter.parse::<Targets>() {
-        Ok(filter) => {
-            let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(tracing::Level::TRACE);
-            let log = log.with_timer(tracing_subscriber::fmt::time::uptime()).finish().with(filter);
-            let _ = tracing::subscriber::set_global_default(log);
-        }
-        Err(error) => report(format_args!("FARJIT_LOG is ignored: {error}")),
-    }
 }

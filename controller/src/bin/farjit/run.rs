@@ -15,8 +15,9 @@ use farjit_protocol::Breach;
 
 use crate::compiling::Compiling;
 use crate::confinement::Confinement;
+use crate::debugging::Debugging;
 use crate::remote::Remote;
-use crate::{input, report};
+use crate::{input, logging, report};
 
 #[derive(Args)]
 pub struct Run {
@@ -63,6 +64,8 @@ pub struct Run {
     _ignored_option: Option<OsString>,
 
     #[command(flatten)]
+    pub debugging: Debugging,
+    #[command(flatten)]
     confinement: Confinement,
     #[command(flatten)]
     remote: Remote,
@@ -98,7 +101,11 @@ const IGNORED_OPTIONS: [&str; 10] = [
 
 pub fn run(arguments: &Run) -> Result<ExitCode> {
     let sandbox = arguments.confinement.sandbox(&arguments.dlopen);
-    let options = Options { untrusted: sandbox.is_some(), ..arguments.compiling.options() };
+    let options = Options {
+        untrusted: sandbox.is_some(),
+        debugging: arguments.debugging.options(),
+        ..arguments.compiling.options()
+    };
     // Reading may wait for a terminal or a compiler, and until it is done Ctrl-C is for this process.
     let read = |(path, namespace)| input::read(path, namespace, arguments.compiling.level, &options);
     let inputs = arguments.files().map(read).collect::<Result<Vec<_>>>()?;
@@ -124,6 +131,10 @@ pub fn run(arguments: &Run) -> Result<ExitCode> {
         outcome => outcome?,
     };
     remote.iter().try_for_each(|remote| remote.finish_output())?;
+    // With no frames, the signal came from elsewhere or the program saw to it.
+    if let Some(crash) = finished.crash().filter(|crash| !crash.frames.is_empty()) {
+        report(format_args!("the program was killed by {crash}"));
+    }
     if arguments.stats {
         let _ = io::stderr().write_all(finished.stats().to_string().as_bytes());
     }
@@ -134,6 +145,7 @@ fn end(status: ExitStatus) -> ! {
     if let ExitStatus::Stopped(breach) = status {
         report(format_args!("the program {breach}"));
     }
+    logging::finish();
     exit_as(status)
 }
 

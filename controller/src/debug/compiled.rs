@@ -1,0 +1,150 @@
+//! Names and lines for addresses in code that farjit compiled, found by lowering and compiling the function again.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use cranelift_codegen::ir::{ExternalName, Inst, InstructionData};
+use farjit_codegen::backend::{Compiler, Origins, Tiering};
+use farjit_codegen::lower::Trace;
+use farjit_codegen::{Clif, Name};
+use farjit_ir::{Location, Locations};
+use farjit_link::{Artifact, SymbolRef};
+use farjit_protocol::{CpuFeatures, RemoteAddr};
+use rustc_hash::FxHashMap;
+
+use super::Frame;
+
+/// Which function's code lies where.
+#[derive(Default)]
+pub struct CodeMap(BTreeMap<RemoteAddr, Piece>);
+
+/// One artifact's code.
+#[derive(Clone)]
+pub struct Piece {
+    pub start: RemoteAddr,
+    pub size: u64,
+    pub function: SymbolRef,
+    origins: Vec<u8>,
+}
+
+impl CodeMap {
+    /// Gives the code's size. Code that was freed is forgotten here, when its place is taken.
+    pub fn add(&mut self, start: RemoteAddr, function: SymbolRef, artifact: &Artifact) -> u64 {
+        let size = artifact.sections.first().map_or(0, |code| code.size);
+        while let Some((&stale, piece)) = self.0.range(..start.offset(size)).next_back()
+            && stale.offset(piece.size) > start
+        {
+            self.0.remove(&stale);
+        }
+        self.0.insert(start, Piece { start, size, function, origins: artifact.origins.clone() });
+        size
+    }
+
+    pub fn find(&self, address: RemoteAddr) -> Option<&Piece> {
+        let (_, piece) = self.0.range(..=address).next_back()?;
+        (address.0 - piece.start.0 < piece.size).then_some(piece)
+    }
+
+    pub fn pieces(&self) -> impl Iterator<Item = &Piece> {
+        self.0.values()
+    }
+}
+
+/// A function, lowered again.
+pub struct Retraced {
+    pub symbol: String,
+    pub module: String,
+    /// Absent if it is not IR, or cannot be lowered again.
+    pub lowered: Option<(Clif, Trace)>,
+    pub locations: Locations,
+}
+
+impl Retraced {
+    pub fn location(&self, inst: Inst) -> Option<&Location> {
+        self.locations.at(self.lowered.as_ref()?.1.offset(inst)?)
+    }
+
+    fn callee(&self, call: Inst) -> Option<SymbolRef> {
+        let function = &self.lowered.as_ref()?.0.function;
+        let data = function.dfg.inst_is_valid(call).then(|| function.dfg.insts[call])?;
+        let (InstructionData::Call { func_ref, .. } | InstructionData::TryCall { func_ref, .. }) = data else {
+            return None;
+        };
+        let ExternalName::User(name) = function.dfg.ext_funcs[func_ref].name else { return None };
+        if let Name::Symbol(symbol) = (&function.params.user_named_funcs()[name]).into() { Some(symbol) } else { None }
+    }
+
+    /// The function's frame at an instruction, after those that its own compiler inlined there.
+    fn frames(&self, address: RemoteAddr, inst: Option<Inst>) -> Vec<Frame> {
+        let frame = |symbol| Frame::new(address, Some(symbol), Some(&self.module));
+        let innermost = inst.map_or(self.locations.start(), |inst| self.location(inst).or(self.locations.start()));
+        let chain = std::iter::successors(innermost, |location| self.locations.caller(location));
+        let frames: Vec<_> = chain.map(|at| frame(&at.symbol).at(&at.file, at.line, at.column)).collect();
+        if frames.is_empty() { vec![frame(&self.symbol)] } else { frames }
+    }
+}
+
+/// Lowers again what a call of the symbol runs.
+pub type Retrace<'a> = &'a dyn Fn(SymbolRef) -> Option<Retraced>;
+
+pub struct Recompiler<'a> {
+    retrace: Retrace<'a>,
+    compiler: Compiler,
+    functions: FxHashMap<SymbolRef, Option<Rc<Retraced>>>,
+    origins: FxHashMap<RemoteAddr, Rc<Origins>>,
+}
+
+impl<'a> Recompiler<'a> {
+    pub fn new(retrace: Retrace<'a>, features: CpuFeatures) -> Self {
+        Self {
+            retrace,
+            compiler: Compiler::new(features),
+            functions: FxHashMap::default(),
+            origins: FxHashMap::default(),
+        }
+    }
+
+    fn function(&mut self, symbol: SymbolRef) -> Option<Rc<Retraced>> {
+        self.functions.entry(symbol).or_insert_with(|| (self.retrace)(symbol).map(Rc::new)).clone()
+    }
+
+    /// The piece's own table, or else that of baseline code which comes out the same.
+    pub fn origins(&mut self, piece: &Piece, function: &Retraced) -> Origins {
+        let (Some((clif, _)), []) = (&function.lowered, &piece.origins[..]) else {
+            return Origins::decode(&piece.origins);
+        };
+        let mut candidates = [Tiering::Auto, Tiering::Off, Tiering::Stress].into_iter();
+        let same = candidates.find_map(|tiering| {
+            self.compiler.traced_baseline(clif, tiering).filter(|artifact| artifact.sections[0].size == piece.size)
+        });
+        same.map(|artifact| Origins::decode(&artifact.origins)).unwrap_or_default()
+    }
+
+    /// The frames at an address in `piece`, innermost first. A call that has moved to optimised code has none here.
+    pub fn frames(&mut self, piece: &Piece, address: RemoteAddr, is_innermost: bool) -> Option<Vec<Frame>> {
+        let mut function = self.function(piece.function)?;
+        if !self.origins.contains_key(&piece.start) {
+            let origins = self.origins(piece, &function);
+            self.origins.insert(piece.start, origins.into());
+        }
+        let origins = self.origins[&piece.start].clone();
+        let offset = (address.0 - piece.start.0) as u32;
+        let row = origins.rows[..origins.rows.partition_point(|&(start, _)| start <= offset)].last();
+        let origin = match row {
+            Some((_, Origins::CHECKPOINT)) if !is_innermost => return Some(Vec::new()),
+            None | Some((_, Origins::CHECKPOINT)) => return Some(function.frames(address, None)),
+            Some(&(_, origin)) => origin,
+        };
+
+        let mut frames = Vec::new();
+        let mut path = origins.path(origin).into_iter().peekable();
+        while let Some(inst) = path.next() {
+            frames.splice(..0, function.frames(address, Some(inst)));
+            match path.peek().and_then(|_| self.function(function.callee(inst)?)) {
+                Some(callee) => function = callee,
+                None => break,
+            }
+        }
+        Some(frames)
+    }
+}

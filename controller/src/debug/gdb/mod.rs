@@ -1,0 +1,117 @@
+//! Attaches gdb to an executor whose program is compiled and has yet to start.
+//!
+//! The code arena is sealed against breakpoints, so the executor runs a private copy. That is why everything is compiled
+//! first and no function changes tier. It also leaves gdb nothing to learn later, so it is given plain files.
+
+mod dwarf;
+mod symbols;
+
+use std::ffi::OsString;
+use std::process::{Child, Command};
+use std::time::Duration;
+use std::{fs, io, thread};
+
+use farjit_protocol::{Region, RemoteAddr};
+use nix::sys::signal::SigSet;
+use tempfile::TempDir;
+
+use self::dwarf::Dwarf;
+use self::symbols::Code;
+use super::compiled::Recompiler;
+use super::lock;
+use super::names::printable;
+use crate::engine::Engine;
+use crate::{Error, Result};
+
+const STUB_BYTES: u64 = 8;
+const ATTACH_POLL: Duration = Duration::from_millis(5);
+
+/// Follows the symbol files. gdb's own `run` would start the executor again, with no controller.
+const SCRIPT: &str = include_str!("start.gdb");
+
+pub struct Session {
+    gdb: Child,
+    _files: TempDir,
+}
+
+impl Engine {
+    /// Does nothing unless the options ask for it. When this returns, the executor runs only if gdb lets it.
+    pub fn attach_debugger(&self) -> Result<()> {
+        let Some(arguments) = &self.options.debugging.gdb else { return Ok(()) };
+        let process = self.local_process("gdb")?;
+        let failed = |error| Error::io("start gdb", error);
+        let (code, dwarf) = self.compiled_code()?;
+        let mut regions: Vec<_> = code.iter().map(|code| code.region).collect();
+        let mut files = vec![symbols::for_compiled(code, dwarf)];
+        self.for_each_object(|object| {
+            regions.extend(&object.code);
+            files.push(symbols::placed(object.bytes.into(), &object.sections));
+        });
+        let arena = self.executor.handshake()?.arenas.code;
+        let ends = regions.iter().filter_map(|code| Some(arena.offset_of(code.start, code.size)? + code.size));
+        _ = ends;
+        let files = files.into_iter().collect::<io::Result<_>>().map_err(failed)?;
+        *lock(&self.notes.gdb) = Some(Session::start(process, files, arguments).map_err(failed)?);
+        Ok(())
+    }
+
+    /// Leaves the terminal to gdb until its user quits.
+    pub fn wait_for_debugger(&self) {
+        if let Some(mut session) = lock(&self.notes.gdb).take() {
+            _ = session.gdb.wait();
+        }
+    }
+
+    fn compiled_code(&self) -> Result<(Vec<Code>, Dwarf)> {
+        let pieces: Vec<_> = lock(&self.notes.code).pieces().cloned().collect();
+        let retrace = |symbol| self.retrace(symbol);
+        let mut recompiler = Recompiler::new(&retrace, self.features);
+        let (mut code, mut dwarf) = (Vec::new(), Dwarf::new());
+        for piece in pieces {
+            let Some(function) = self.retrace(piece.function) else { continue };
+            dwarf.add(&piece, &function, &recompiler.origins(&piece, &function));
+            let stub: RemoteAddr =
+                self.link(&mut self.state(), |linker, host, writes| linker.address(piece.function, host, writes))?;
+            code.push(Code { region: Region { start: stub, size: STUB_BYTES }, symbol: None });
+            let symbol = Some(printable(&function.symbol));
+            code.push(Code { region: Region { start: piece.start, size: piece.size }, symbol });
+        }
+        Ok((code, dwarf))
+    }
+}
+
+impl Session {
+    fn start(process: u32, symbol_files: Vec<Vec<u8>>, arguments: &[OsString]) -> io::Result<Self> {
+        let files = tempfile::tempdir()?;
+        let mut script = b"set confirm off\n".to_vec();
+        for (number, contents) in symbol_files.iter().enumerate() {
+            let path = files.path().join(format!("{number}.o"));
+            fs::write(&path, contents)?;
+            script.extend(b"add-symbol-file -readnow ");
+            for &byte in path.as_os_str().as_encoded_bytes() {
+                match byte {
+                    b'\n' => return Err(io::Error::other("the temporary folder's name has a line break")),
+                    _ => script.extend([b'\\', byte]),
+                }
+            }
+            script.push(b'\n');
+        }
+        let script_path = files.path().join("start.gdb");
+        fs::write(&script_path, [&script, SCRIPT.as_bytes()].concat())?;
+
+        let mut command = Command::new("gdb");
+        command.args(["-quiet", "-p", &process.to_string(), "-x"]).arg(script_path).args(arguments);
+        // A controller that relays signals has them blocked, and gdb would inherit that.
+        let blocked = SigSet::empty().thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_SETMASK)?;
+        let spawned = command.spawn();
+        blocked.thread_set_mask()?;
+        let mut gdb = spawned?;
+        while fs::read_to_string(format!("/proc/{process}/status"))?.contains("TracerPid:\t0\n") {
+            if gdb.try_wait()?.is_some() {
+                return Err(io::Error::other("it ended before the program began"));
+            }
+            thread::sleep(ATTACH_POLL);
+        }
+        Ok(Self { gdb, _files: files })
+    }
+}
