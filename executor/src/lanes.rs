@@ -173,6 +173,16 @@ impl Switchboard {
         }
     }
 
+    /// Clears what an executor that has ended left. The next one speaks first, on the main lane.
+    pub(crate) fn reset(&self, lanes: &Lanes) {
+        lanes[..self.unused.load(SeqCst) as usize].iter().for_each(|lane| lane.turn.store(0, SeqCst));
+        lanes[LaneId::MAIN.0 as usize].turn.store(EXECUTORS_TURN, SeqCst);
+    }
+
+    pub(crate) fn reopen(&self) {
+        self.closed.store(false, SeqCst);
+    }
+
     fn end<'a>(&'a self, lanes: &'a Lanes, LaneId(id): LaneId, deadline: Option<Instant>) -> Result<End<'a>> {
         let lane = lanes.get(id as usize).ok_or_else(|| Error::Refused(format!("there is no lane {id}")))?;
         if self.unused.load(SeqCst) <= id {

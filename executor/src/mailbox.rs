@@ -15,12 +15,18 @@ use crate::{layout, sys};
 /// How often a waiting thread checks that there is still a supervisor to answer it.
 const LIVENESS_PERIOD: Duration = Duration::from_millis(250);
 
+/// What a supervisor sends a checkpoint, to have it make a new executor.
+pub(crate) const THAW_SIGNAL: i32 = libc::SIGUSR1;
+pub(crate) const FORK_FAILED: u32 = u32::MAX;
+
 /// All zeros is an empty mailbox.
 #[repr(C)]
 pub(crate) struct Mailbox {
     /// A robust futex owned by a thread of the supervisor, which the kernel marks when that ends.
     pub(crate) owner: AtomicU32,
     pub(crate) program_spin_nanos: AtomicU32,
+    /// The id of the process that a checkpoint or a rollback has just made, or [`FORK_FAILED`].
+    pub(crate) forked: AtomicU32,
     /// Nonzero while a controller thread polls, and so needs no waking.
     polling: AtomicU32,
     events: Bell,

@@ -22,6 +22,6 @@ pub use crash::{CrashRecord, LibraryPlace, StackFrame};
 pub use handshake::{Arenas, Handshake, LazyCalls, TlsReserve};
 pub use lanes::{Arguments, Callback, Exception, FromLane, HostStub, LaneId, Returned, ToLane};
 pub use setup::{Ifunc, Names, Program, Protection, Reply, Request, ThreadLocal};
-pub use supervisor::{Ending, Error, Event, ExitStatus, Result, Supervisor, TrampolineId};
+pub use supervisor::{CheckpointId, Ending, Error, Event, ExitStatus, Result, Supervisor, TrampolineId};
 pub use target::{CpuFeatures, TargetInfo};
 pub use writes::{Store, Writes};

@@ -45,6 +45,9 @@ pub enum Request {
     /// Forgets what the executor wrote to whole pages of the data or zero arena. Data pages show the controller's
     /// writes again, both old and new.
     Discard(Region),
+    /// The supervisor's own, for [`crate::Supervisor::checkpoint`]: leaves a frozen copy of the process. It goes on the
+    /// main lane once the control lane has ended, and each process that the copy later makes answers it again.
+    Checkpoint,
     /// Writes out what the C library holds for standard output and standard error.
     Flush,
 }

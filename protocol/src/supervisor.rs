@@ -80,6 +80,29 @@ pub trait Supervisor: Send + Sync {
     fn write_memory(&self, _at: RemoteAddr, _bytes: &[u8]) -> Result<()> {
         Err(no_service())
     }
+
+    /// Freezes a copy of a serving executor, whose main lane must be idle. Gives [`Error::Busy`] if it has another
+    /// thread. While a checkpoint exists, the executor's end is not an [`Event::Ended`]. Loading a library discards all.
+    fn checkpoint(&self) -> Result<CheckpointId> {
+        Err(no_checkpoints())
+    }
+
+    /// Kills the executor if it lives, and puts a copy of the checkpoint in its place, with the same shared memory and
+    /// no lane open but the main and control lanes. No other thread may use a lane meanwhile. The checkpoint stays.
+    fn roll_back(&self, _checkpoint: CheckpointId) -> Result<()> {
+        Err(no_checkpoints())
+    }
+
+    /// Ends a checkpoint's process, if it has one.
+    fn discard_checkpoint(&self, _checkpoint: CheckpointId) {}
+}
+
+/// A frozen copy of an executor. Later ones have higher numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CheckpointId(pub u64);
+
+fn no_checkpoints() -> Error {
+    Error::Refused("only an executor on this machine can have checkpoints".into())
 }
 
 fn no_service() -> Error {

@@ -12,7 +12,7 @@ use super::{memory, run};
 use crate::layout;
 use crate::mailbox::Mailbox;
 
-fn mailbox() -> &'static Mailbox {
+pub(super) fn mailbox() -> &'static Mailbox {
     // SAFETY: the mailbox is mapped for good before any code can get here, and is made of atomics.
     unsafe { &*memory::start_of(layout::MAILBOX).cast() }
 }

@@ -4,6 +4,7 @@
 //! controller, which chooses the code that it runs.
 
 mod calling;
+mod checkpoint;
 mod exceptions;
 mod fork;
 mod interpose;
@@ -181,6 +182,7 @@ fn serve(
         Request::Unmap(pages) => memory::unmap(pages)?,
         Request::Discard(pages) => memory::discard(pages)?,
         Request::Flush => run::flush(),
+        Request::Checkpoint => checkpoint::take()?,
         Request::OpenLane(lane) => service::open_lane(lane)?,
         Request::Serve | Request::Start(_) if service::is_serving() => {
             return Err(Error::Refused("this executor is already serving calls".into()));

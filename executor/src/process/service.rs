@@ -3,11 +3,12 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 use std::sync::{Mutex, Once, PoisonError};
 use std::{ptr, slice};
 
 use farjit_protocol::{Arguments, Callback, Error, FromLane, LaneId, RemoteAddr, Result, Returned, ToLane};
+use nix::unistd::{Pid, gettid};
 
 use super::calling::{self, ArgumentRegisters, ResultRegisters};
 use super::{exceptions, memory, run, threads};
@@ -19,6 +20,7 @@ static SERVING: AtomicBool = AtomicBool::new(false);
 static FORKED: AtomicBool = AtomicBool::new(false);
 /// The signals that each lane's thread starts with blocked.
 static BLOCKED_SIGNALS: AtomicU64 = AtomicU64::new(0);
+static CONTROL_THREAD: AtomicI32 = AtomicI32::new(0);
 static DOOR: Mutex<()> = Mutex::new(());
 
 thread_local! {
@@ -59,6 +61,19 @@ pub(super) fn start_control_thread() -> Result<()> {
     started
 }
 
+/// Waits until the control lane's thread, which has said that it is leaving, has gone.
+pub(super) fn await_control_thread() -> Result<()> {
+    let (process, control) = (Pid::this(), CONTROL_THREAD.load(Relaxed));
+    if !is_serving() || gettid() != process {
+        return Err(Error::Refused("only the main lane can take a checkpoint".into()));
+    }
+    // SAFETY: signal 0 is not sent, and only asks whether the thread exists.
+    while unsafe { sys::syscall(libc::SYS_tgkill, [process.as_raw() as usize, control as usize, 0, 0]) } == 0 {
+        std::thread::yield_now();
+    }
+    Ok(())
+}
+
 pub(super) fn open_lane(lane: LaneId) -> Result<()> {
     if !is_serving() || !LaneId::OTHERS.contains(&lane.0) {
         return Err(Error::Refused(format!("lane {} cannot be opened", lane.0)));
@@ -74,7 +89,9 @@ pub(super) fn serve_main_lane() -> ! {
 
 extern "C-unwind" fn lane_thread(lane: *mut c_void) -> *mut c_void {
     let lane = LaneId(lane as u32);
-    if lane != LaneId::CONTROL {
+    if lane == LaneId::CONTROL {
+        CONTROL_THREAD.store(gettid().as_raw(), Relaxed);
+    } else {
         sys::mask_signals(libc::SIG_SETMASK, BLOCKED_SIGNALS.load(Relaxed));
     }
     HAS_LANE.set(true);

@@ -141,6 +141,11 @@ impl Child {
         Ok(if code == libc::CLD_EXITED { ExitStatus::Exited(status as u8) } else { ExitStatus::Signalled(status) })
     }
 
+    /// Whether it is a child of this process.
+    pub(super) fn is_ours(&self) -> bool {
+        self.wait_for(libc::WEXITED | libc::WNOHANG | libc::WNOWAIT).is_ok()
+    }
+
     /// The signal that has stopped the child since this was last asked, if any.
     pub(super) fn new_stop(&self) -> Option<i32> {
         let (code, signal) = self.wait_for(libc::WSTOPPED | libc::WNOHANG).ok()?;

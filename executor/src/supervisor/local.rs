@@ -13,11 +13,12 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use farjit_protocol::{
-    Ending, Error, Event, FromLane, Handshake, LaneId, RemoteAddr, Reply, Request, Result, Supervisor, ToLane, Writes,
-    read_frame_within, read_greeting, write_frame,
+    CheckpointId, Ending, Error, Event, ExitStatus, FromLane, Handshake, LaneId, RemoteAddr, Reply, Request, Result,
+    Supervisor, ToLane, Writes, read_frame_within, read_greeting, write_frame,
 };
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
+use super::checkpoints::Checkpoints;
 use super::child::{self, Child};
 use super::guard::Guard;
 use super::memory::SharedMemory;
@@ -61,6 +62,7 @@ struct State {
     /// Set once the monitor is ready for the program to run.
     child: OnceLock<Result<Child>>,
     ending: OnceLock<Result<Ending>>,
+    checkpoints: Checkpoints,
     dropped: OnceLock<()>,
 }
 
@@ -88,6 +90,7 @@ impl LocalSupervisor {
             guard,
             child: OnceLock::new(),
             ending: OnceLock::new(),
+            checkpoints: Checkpoints::default(),
             dropped: OnceLock::new(),
         });
         let shared = Arc::clone(&state);
@@ -172,6 +175,21 @@ impl State {
         settled(&self.memory)
     }
 
+    /// Gives `action` the process that is the executor now.
+    fn with_child<T>(&self, action: impl FnOnce(&Child) -> Result<T>) -> Result<T> {
+        match self.checkpoints.successor() {
+            Some(successor) => action(&successor.child),
+            None => action(settled(&self.child)?),
+        }
+    }
+
+    fn announce_end(&self, ending: &OnceLock<Result<Ending>>, status: Result<ExitStatus>) {
+        let memory = self.memory().ok();
+        _ = ending
+            .set(status.map(|status| Ending { status, has_descendants: memory.is_some_and(SharedMemory::is_in_use) }));
+        memory.iter().for_each(|memory| self.switchboard.close(memory.lanes()));
+    }
+
     fn monitor(&self, launch: Launch, socket: UnixStream) {
         let child = Child::spawn(&launch, socket.as_fd());
         drop((launch, socket));
@@ -192,12 +210,12 @@ impl State {
             None => child.wait(),
         });
         let status = status.map(|status| self.guard.as_ref().map_or(status, |guard| guard.explain(status)));
-        _ = self
-            .ending
-            .set(status.map(|status| Ending { status, has_descendants: memory.is_some_and(SharedMemory::is_in_use) }));
+        self.announce_end(&self.ending, status);
+        while let Some(successor) = self.checkpoints.await_successor() {
+            self.announce_end(&successor.ending, successor.child.wait());
+        }
         if let Some(memory) = memory {
             self.inbox.close(memory.mailbox());
-            self.switchboard.close(memory.lanes());
         }
         // Descendants take this thread's end to mean that no more code will come.
         self.dropped.wait();
@@ -241,8 +259,14 @@ impl Supervisor for LocalSupervisor {
 
     fn ask(&self, requests: Vec<Request>) -> Result<Vec<Reply>> {
         let _asking = lock(&self.asking);
+        let loads_library = requests.iter().any(|request| matches!(request, Request::LoadLibrary(_)));
         self.send(requests)?;
-        self.receive()
+        let replies = self.receive()?;
+        // The library could not be brought back at the same address.
+        if loads_library {
+            self.state.checkpoints.discard_all();
+        }
+        Ok(replies)
     }
 
     fn write(&self, writes: &Writes) -> Result<()> {
@@ -268,11 +292,12 @@ impl Supervisor for LocalSupervisor {
     }
 
     fn signal(&self, signal: i32) -> Result<()> {
-        settled(&self.state.child)?.signal(signal)
+        self.state.with_child(|child| child.signal(signal))
     }
 
     fn wait(&self) -> Result<Ending> {
-        settled(&self.state.ending).copied()
+        let successor = self.state.checkpoints.successor();
+        settled(successor.as_ref().map_or(&self.state.ending, |successor| &successor.ending)).copied()
     }
 
     fn send_on(&self, lane: LaneId, message: &ToLane, deadline: Option<Instant>) -> Result<()> {
@@ -286,16 +311,52 @@ impl Supervisor for LocalSupervisor {
     }
 
     fn read_memory(&self, at: RemoteAddr, into: &mut [u8]) -> Result<()> {
-        settled(&self.state.child)?.with_pid(|pid| copy::read(pid, at, into)).map_err(|error| self.explain(error))
+        self.state
+            .with_child(|child| child.with_pid(|pid| copy::read(pid, at, into)))
+            .map_err(|error| self.explain(error))
     }
 
     fn write_memory(&self, at: RemoteAddr, bytes: &[u8]) -> Result<()> {
-        settled(&self.state.child)?.with_pid(|pid| copy::write(pid, at, bytes)).map_err(|error| self.explain(error))
+        self.state
+            .with_child(|child| child.with_pid(|pid| copy::write(pid, at, bytes)))
+            .map_err(|error| self.explain(error))
+    }
+
+    fn checkpoint(&self) -> Result<CheckpointId> {
+        if self.state.guard.is_some() || self.state.relay.is_some() || !self.serving.load(SeqCst) {
+            return Err(Error::Refused(
+                "a checkpoint needs a serving executor with no sandbox, limits or relay".into(),
+            ));
+        }
+        let _asking = lock(&self.asking);
+        let ask = || {
+            // A fork leaves other threads behind, along with any lock that they hold.
+            self.send_on(LaneId::CONTROL, &ToLane::End, None)?;
+            self.receive_on(LaneId::CONTROL, None)?;
+            self.send_on(LaneId::MAIN, &ToLane::Requests(vec![Request::Checkpoint]), None)?;
+            self.receive_on(LaneId::MAIN, None)?.into_replies().map(drop)
+        };
+        self.state.checkpoints.take(&self.state.memory()?.mailbox().forked, ask).map_err(|error| self.explain(error))
+    }
+
+    fn roll_back(&self, checkpoint: CheckpointId) -> Result<()> {
+        let (State { checkpoints, switchboard, .. }, memory) = (&*self.state, self.state.memory()?);
+        checkpoints.check(checkpoint)?;
+        self.signal(libc::SIGKILL)?;
+        let _asking = lock(&self.asking);
+        let reset = || switchboard.reset(memory.lanes());
+        checkpoints.roll_back(checkpoint, &memory.mailbox().forked, reset, || switchboard.reopen())?;
+        self.receive_on(LaneId::MAIN, None)?.into_replies().map(drop)
+    }
+
+    fn discard_checkpoint(&self, checkpoint: CheckpointId) {
+        self.state.checkpoints.discard(checkpoint);
     }
 }
 
 impl Drop for LocalSupervisor {
     fn drop(&mut self) {
+        self.state.checkpoints.discard_all();
         _ = self.signal(libc::SIGKILL);
         _ = self.state.dropped.set(());
         _ = self.monitor.take().map(JoinHandle::join);

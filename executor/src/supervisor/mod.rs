@@ -1,6 +1,7 @@
 //! The supervisor that owns an executor on this machine.
 
 mod buffers;
+mod checkpoints;
 mod child;
 mod copy;
 mod guard;
