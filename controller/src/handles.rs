@@ -46,7 +46,7 @@ pub enum ModuleState {
     /// Its names are known, and nothing of it is in the executor.
     #[default]
     Added,
-    /// It has its addresses, and its constructors have not finished.
+    /// [`crate::Jit::load`] has compiled it, and its addresses can be chosen. It stays so until its constructors finish.
     Loaded,
     /// It is ready for use.
     Finalized,

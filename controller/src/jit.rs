@@ -38,6 +38,11 @@ impl Jit {
         Self { engine, is_owner: true }
     }
 
+    /// What the engine lends to a client's code.
+    pub(crate) fn view(engine: &Arc<Engine>) -> Self {
+        Self { engine: Arc::clone(engine), is_owner: false }
+    }
+
     /// Adds LLVM IR, as text or bitcode. `name` is how errors refer to it.
     ///
     /// This only indexes it. It is loaded when something refers to it, and its functions are compiled later still.
@@ -117,6 +122,7 @@ impl Jit {
 impl Drop for Jit {
     fn drop(&mut self) {
         if self.is_owner {
+            self.engine.before_end();
             self.engine.stop_background();
             self.engine.save();
             // Either fails only if the executor has been lost already.

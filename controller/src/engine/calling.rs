@@ -13,7 +13,7 @@ impl Engine {
             self.executor.ask(vec![Request::Serve])?;
         }
         self.listen()?;
-        let _pin = self.pin();
+        let (_pin, _lent) = (self.pin(), self.turns.lend());
         self.executor.send_on(LaneId::MAIN, &ToLane::Call(function, arguments), None)?;
         match self.executor.receive_on(LaneId::MAIN, None)? {
             FromLane::Returned(returned) => Ok(returned),

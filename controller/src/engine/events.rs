@@ -66,20 +66,24 @@ impl Engine {
         match event {
             Event::Demand(trampoline) => {
                 self.stats.add(Count::Callbacks, 1);
-                self.follow(pipeline, trampoline);
+                self.follow(pipeline, trampoline, true);
             }
-            Event::Entered(trampoline) => self.follow(pipeline, trampoline),
+            Event::Entered(trampoline) => self.follow(pipeline, trampoline, false),
             Event::Hot(token) => self.note_hot(token),
             Event::Ended => {}
         }
     }
 
-    /// A thread has come to a trampoline, and may be waiting there.
-    fn follow(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, trampoline: TrampolineId) {
+    /// A thread has come to a trampoline.
+    fn follow(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, trampoline: TrampolineId, is_waiting: bool) {
         let mut state = self.state();
         match state.linker.callback(trampoline) {
             Some(Callback::Compile(function)) => self.enter(state, pipeline, function),
             Some(Callback::Fail(error)) => self.refuse(&mut state, trampoline, &error.into()),
+            Some(Callback::Client) if is_waiting => {
+                drop(state);
+                self.run_callback(trampoline);
+            }
             Some(Callback::Client) | None => tracing::debug!(?trampoline, "the trampoline needs no answer"),
         }
     }

@@ -44,6 +44,12 @@ impl State {
         member.map(|_| handle.unit).ok_or(Error::Stale)
     }
 
+    /// All its code has been compiled in a form that the cache does not have.
+    pub(super) fn note_laid_out(&mut self, unit: UnitId) {
+        let member = self.member(unit);
+        (member.state, member.cache_key) = (ModuleState::Loaded, None);
+    }
+
     pub fn module_state(&mut self, handle: &ModuleHandle) -> Result<ModuleState> {
         Ok(self.member(self.unit(handle)?).state)
     }
@@ -116,7 +122,14 @@ impl Engine {
     }
 
     /// Lays out `units` and all that they refer to.
-    pub fn load(&self, units: &[UnitId]) -> Result<Loaded> {
+    pub fn load(self: &Arc<Self>, units: &[UnitId]) -> Result<Loaded> {
+        self.before_load(units)?;
+        let loaded = self.link_units(units)?;
+        self.after_load(&loaded.units);
+        Ok(loaded)
+    }
+
+    fn link_units(&self, units: &[UnitId]) -> Result<Loaded> {
         let state = &mut *self.state();
         self.pull_members(state)?;
         libraries::import(state.linker.program_mut(), self.target(), &self.stats)?;

@@ -27,7 +27,12 @@ impl Engine {
     /// Every name that the client asks for is looked up here.
     pub fn look_up(self: &Arc<Self>, name: &str, module: Option<&ModuleHandle>) -> Result<Symbol> {
         let turn = self.turns.take();
-        let Some(symbol) = self.find(name, module)? else { return self.look_in_libraries(name) };
+        let (mut symbol, mut resolved) = (self.find(name, module)?, None);
+        if symbol.is_none() {
+            resolved = self.resolve(name)?;
+            symbol = self.find(name, module)?;
+        }
+        let Some(symbol) = symbol else { return self.look_outside(name, resolved) };
         let handle = self.state().handle(symbol.unit);
         self.finalize(&[symbol.unit])?;
 
@@ -60,11 +65,13 @@ impl Engine {
         Ok(state.linker.program().find(name.as_bytes()))
     }
 
-    fn look_in_libraries(&self, name: &str) -> Result<Symbol> {
-        if !self.options.library_symbols {
-            return Err(Error::NotFound(name.into()));
-        }
-        Ok(Symbol { address: self.library_symbol(name)?, liveness: Liveness::default(), declared: Declared::Unknown })
+    fn look_outside(&self, name: &str, resolved: Option<RemoteAddr>) -> Result<Symbol> {
+        let address = match resolved {
+            Some(address) => address,
+            None if self.options.library_symbols => self.library_symbol(name)?,
+            None => return Err(Error::NotFound(name.into())),
+        };
+        Ok(Symbol { address, liveness: Liveness::default(), declared: Declared::Unknown })
     }
 
     pub fn library_symbol(&self, name: &str) -> Result<RemoteAddr> {

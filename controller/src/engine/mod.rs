@@ -11,6 +11,7 @@ mod events;
 mod functions;
 mod garbage;
 mod guesses;
+mod hooks;
 mod incremental;
 mod linking;
 mod loading;
@@ -38,6 +39,8 @@ use self::counters::Snapshot;
 use self::epochs::Epochs;
 use self::functions::Record;
 use self::garbage::Garbage;
+use self::hooks::Hooks;
+pub use self::hooks::{Callback, Listener, LoadedModule, MemoryManager, Section, Stub};
 use self::incremental::Increments;
 use self::loading::Member;
 use self::replacing::Superseded;
@@ -64,6 +67,7 @@ pub struct Engine {
     pub increments: Increments,
     /// Held to add, load or remove, which may run the program's code and so cannot hold the state's lock.
     pub turns: Turns,
+    hooks: Hooks,
     /// Whether the thread that waits for events has been started.
     listening: OnceLock<Result<()>>,
     /// How many threads may run beside the one that waits for events.
@@ -146,6 +150,7 @@ impl Engine {
             notes: Notes::default(),
             increments: Increments::default(),
             turns: Turns::default(),
+            hooks: Hooks::default(),
             listening: OnceLock::new(),
             spare_threads,
             server_is_busy: AtomicBool::new(false),

@@ -75,16 +75,18 @@ impl Engine {
 
     /// Removes modules without running their destructors.
     pub fn discard(self: &Arc<Self>, modules: &[ModuleHandle]) -> Result<()> {
-        let state = &mut *self.state();
+        let mut state = self.state();
         let units = state.unused_units(modules)?;
-        let gone = self.link(state, |linker, _, writes| linker.retire(&units, writes))?;
+        let gone = self.link(&mut state, |linker, _, writes| linker.retire(&units, writes))?;
         for &unit in &units {
             state.member(unit).liveness.end();
             state.end_names(unit);
             self.increments.forget(unit);
-            self.save_module(state, unit);
+            self.save_module(&mut state, unit);
         }
-        self.defer_for(state, gone.clone(), move |engine, state| engine.reclaim(state, &gone));
+        drop(state);
+        self.before_free(&gone);
+        self.defer_for(&mut self.state(), gone.clone(), move |engine, state| engine.reclaim(state, &gone));
         Ok(())
     }
 
@@ -112,6 +114,7 @@ impl Engine {
             Ok(trampolines) => trampolines.iter().for_each(|trampoline| _ = state.failed.remove(trampoline)),
             Err(error) => tracing::debug!(%error, "cannot clear a removed module's memory"),
         }
+        self.after_free(units);
         for &unit in units {
             state.modules.symbols_in(unit).for_each(|symbol| state.forget(symbol));
             state.modules.remove(unit);

@@ -1,6 +1,7 @@
 //! Links at chosen addresses and checks the bytes. Nothing is run.
 
 mod churn;
+mod flatness;
 mod functions;
 mod mutation;
 mod objects;
