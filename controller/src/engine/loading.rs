@@ -59,7 +59,10 @@ impl Engine {
     /// Gets ready for modules that come and go, which a whole program has no need of.
     pub fn open(&self) -> Result<()> {
         Session::open(self.target()).map(|session| self.cache.get_or_init(|| session));
-        Ok(self.state().linker.separate_exit_handlers()?)
+        let linker = &mut self.state().linker;
+        // Over a network each private write would cost a round trip, and a sandbox may forbid it.
+        linker.share_pages(!self.executor.is_remote() && !self.options.untrusted);
+        Ok(linker.separate_exit_handlers()?)
     }
 
     pub fn add(&self, parsed: Parsed) -> Result<Option<UnitId>> {
