@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use farjit_executor::Stream;
-use farjit_protocol::{Error, Event, LaneId, Limits, MAX_FRAME, RemoteAddr, Supervisor, ToLane, TrampolineId};
+use farjit_protocol::{Error, Event, LaneId, Limits, MAX_FRAME, RemoteAddr, Sandbox, Supervisor, ToLane, TrampolineId};
 
 use crate::channel::{self, Receiver, Sender};
 use crate::messages::{Answer, Flow, FromAgent, Job, ModuleId, Progress, Question, Route, Start, ToAgent, Topic};
@@ -73,4 +73,21 @@ fn an_agent_bounds_its_threads_and_buffers() {
     assert!(matches!(answer, Some(Err(Error::Malformed(_)))));
     controller.send(&ToAgent::Ask(Question::Lane(LaneId(LaneId::OTHERS.end), ToLane::End)));
     assert!(matches!(agent.join().unwrap(), Err(Error::Malformed(_))));
+}
+
+#[test]
+fn a_forced_sandbox_is_in_force_before_the_controller_can_write_memory() {
+    let (near, far) = UnixStream::pair().unwrap();
+    let terms = Terms { sandbox: Some(Sandbox::default()), ..Terms::default() };
+    thread::spawn(move || serve(Link::over(far, DEFAULT_TIMEOUT), &terms));
+    let launch = RemoteLaunch { streams: [const { Stream::Null }; 3], ..RemoteLaunch::default() };
+    let controller = RemoteSupervisor::launch(Link::over(near, DEFAULT_TIMEOUT), launch).unwrap();
+    let handshake = controller.handshake().unwrap();
+    let filters = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", handshake.pid)).unwrap();
+        status.lines().find_map(|line| line.strip_prefix("Seccomp_filters:\t")?.parse::<u32>().ok()).unwrap()
+    };
+    let before = filters();
+    controller.write_memory(handshake.arenas.zero.start, b"data").unwrap();
+    assert_eq!(filters(), before + 1);
 }

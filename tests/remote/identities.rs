@@ -57,6 +57,7 @@ fn a_faulty_identity_is_explained() {
 fn only_a_controller_of_the_same_authority_runs_code() {
     let (here, machine) = (Scratch::with_fixture("remote"), Machine::listening(""));
     here.run(&format!("--connect {} program.bc", machine.address)).fails_with("TCP needs an identity");
+    here.run("--identity absent program.bc create made").fails_with("--connect");
     for role in ["server", "executor"] {
         create_as(&machine, &here, &machine.identity(role)).fails_with("only an identity with the controller role");
     }

@@ -11,7 +11,7 @@ use farjit_remote::{Address, Link, RemoteLaunch, RemoteSupervisor, Role};
 use crate::link::LinkFlags;
 
 #[derive(Args)]
-#[command(next_help_heading = "On another machine")]
+#[command(next_help_heading = "On another machine", mut_arg("identity", |identity| identity.requires("connect")))]
 pub struct Remote {
     /// Run on the `farjit-executor listen` at HOST:PORT or unix:PATH
     #[arg(long, value_name = "ADDR")]
