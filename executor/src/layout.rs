@@ -24,7 +24,8 @@ pub(crate) const READ_ONLY: Part = after(ANSWERS, 256 * MIB);
 pub(crate) const DATA: Part = after(READ_ONLY, 256 * MIB);
 pub(crate) const ENTERED: Part = after(DATA, MAX_TRAMPOLINES);
 pub(crate) const MAILBOX: Part = after(ENTERED, 4 * PAGE_SIZE);
-pub(crate) const LANES: Part = after(MAILBOX, 4 * MIB);
+pub(crate) const CRASH: Part = after(MAILBOX, 8 * PAGE_SIZE);
+pub(crate) const LANES: Part = after(CRASH, 4 * MIB);
 pub(crate) const COUNTERS: Part = after(LANES, 62 * MIB);
 /// Variables that the executor supplies to the program, whose code expects them nearby.
 pub(crate) const NEAR_DATA: Part = after(COUNTERS, PAGE_SIZE);

@@ -3,6 +3,7 @@
 //! Any program that links this crate can serve as an executor: [`LocalSupervisor`] executes it again, and
 //! a hook takes over before its `main`. `process` is what runs then; `supervisor` runs in the parent.
 
+mod crash_slot;
 mod helpers;
 mod lanes;
 mod layout;

@@ -23,6 +23,11 @@ pub enum Request {
         #[serde(with = "serde_bytes")]
         bytes: Vec<u8>,
     },
+    /// Lets a debugger that the supervisor starts attach, and set breakpoints in so many bytes of the code arena.
+    /// Those become a private copy, which later writes do not reach.
+    AdmitDebugger { code_size: u64 },
+    /// Has a running `perf record` take the code arena for anonymous memory. It must come before any code runs.
+    AdmitProfiler,
     /// Ends set-up and runs the program, just after replying. It must be the last request.
     Start(Program),
     /// Ends set-up and serves lanes, just after replying. It must be the last request of its batch. Every request but

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 
-use farjit_protocol::RemoteAddr;
+use farjit_protocol::{RemoteAddr, Request};
 
 use super::names::demangle;
 use crate::engine::Engine;
@@ -21,7 +21,7 @@ impl Engine {
         _ = fs::remove_file(&path);
         let created = File::options().append(true).create_new(true).mode(0o600).open(&path);
         _ = self.notes.perf_map.set(created.map_err(|error| Error::io(&format!("create {path}"), error))?);
-        Ok(())
+        Ok(self.executor.ask(vec![Request::AdmitProfiler]).map(drop)?)
     }
 
     /// Names the functions of the objects that are loaded.

@@ -11,13 +11,14 @@ use object::elf::{R_X86_64_64, R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
 use rustc_hash::FxHashMap;
 
 use super::objects::{self, Object};
-use super::unwind;
+use super::{symbols, unwind};
 
 static DEFINITIONS: OnceLock<FxHashMap<Vec<u8>, usize>> = OnceLock::new();
 
 pub(super) fn install(definitions: impl Iterator<Item = (Vec<u8>, usize)>) -> Result<()> {
     let unwinder = (b"_Unwind_Find_FDE".to_vec(), unwind::find_fde as *const () as usize);
-    DEFINITIONS.get_or_init(|| definitions.chain([unwinder]).collect());
+    let stand_ins = symbols::stand_ins().map(|(name, function)| (name.to_vec(), function));
+    DEFINITIONS.get_or_init(|| stand_ins.chain(definitions).chain([unwinder]).collect());
     patch_libraries_after(1)
 }
 

@@ -135,7 +135,7 @@ fn check(succeeded: bool, action: &str, Region { start, size }: Region) -> Resul
     Err(Error::Refused(format!("cannot {action} {size} bytes at {start:?} in the executor: {cause}")))
 }
 
-fn map_zeros(size: usize) -> io::Result<*mut u8> {
+pub(super) fn map_zeros(size: usize) -> io::Result<*mut u8> {
     // SAFETY: a new mapping at an address of the kernel's choosing disturbs nothing.
     let start = unsafe {
         libc::mmap(ptr::null_mut(), size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)

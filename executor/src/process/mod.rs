@@ -1,10 +1,11 @@
 //! The executor process: it maps its memory, serves set-up requests and then becomes the program, or serves lanes.
 //!
-//! It runs in place of its host's `main`, with no Rust runtime or signal handler. It trusts its
+//! It runs in place of its host's `main`, with no Rust runtime. It trusts its
 //! controller, which chooses the code that it runs.
 
 mod calling;
 mod checkpoint;
+mod crash;
 mod exceptions;
 mod fork;
 mod interpose;
@@ -19,6 +20,7 @@ mod symbols;
 pub(crate) mod template;
 mod threads;
 mod tls;
+mod tools;
 mod unwind;
 mod x86_64;
 
@@ -181,6 +183,9 @@ fn serve(
         Request::Protect(pages, protection) => memory::protect(pages, protection)?,
         Request::Unmap(pages) => memory::unmap(pages)?,
         Request::Discard(pages) => memory::discard(pages)?,
+        Request::AdmitDebugger { code_size } => tools::admit_debugger(code_size)?,
+        // SAFETY: the controller sends this before any of its code runs.
+        Request::AdmitProfiler => unsafe { tools::admit_profiler()? },
         Request::Flush => run::flush(),
         Request::Checkpoint => checkpoint::take()?,
         Request::OpenLane(lane) => service::open_lane(lane)?,
@@ -188,15 +193,16 @@ fn serve(
             return Err(Error::Refused("this executor is already serving calls".into()));
         }
         Request::Serve => {
-            let stand_in = |name: &CStr| Some((name.to_bytes().to_vec(), symbols::supplied(name)?));
             libraries::clear_error();
-            interpose::install([c"pthread_create", c"thrd_create"].into_iter().filter_map(stand_in))?;
+            interpose::install(std::iter::empty())?;
+            crash::install();
             service::begin();
             service::start_control_thread().unwrap_or_else(|error| run::fail_with(&error));
         }
         Request::Start(mut program) => {
             libraries::clear_error();
             interpose::install(program.interposed.drain(..).map(|(name, at)| (name.into_vec(), at.0 as usize)))?;
+            crash::install();
             *started = Some(program);
         }
     }

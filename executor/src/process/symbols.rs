@@ -4,7 +4,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::hint::black_box;
 
-use super::{calling, interpose, memory, service, threads, x86_64};
+use super::{calling, crash, interpose, memory, service, threads, x86_64};
 use crate::{helpers, layout};
 
 type CpuModel = [u32; 4];
@@ -28,9 +28,17 @@ unsafe extern "C" {
     fn __stack_chk_fail() -> !;
 }
 
+/// The functions that libraries get in place of the C library's, as the program does.
+pub(super) fn stand_ins() -> impl Iterator<Item = (&'static [u8], usize)> {
+    let threads =
+        [("pthread_create", threads::pthread_create as *const ()), ("thrd_create", threads::thrd_create as *const ())];
+    threads.into_iter().chain(crash::stand_ins()).map(|(name, function)| (name.as_bytes(), function as usize))
+}
+
 pub(super) fn supplied(name: &CStr) -> Option<usize> {
     let name = name.to_bytes();
-    helpers::lookup(name).or_else(|| {
+    let stand_in = || stand_ins().find_map(|(known, function)| (known == name).then_some(function));
+    helpers::lookup(name).or_else(stand_in).or_else(|| {
         Some(match name {
             b"farjit.hot" => x86_64::hot as *const (),
             b"farjit.host" => {
@@ -38,8 +46,6 @@ pub(super) fn supplied(name: &CStr) -> Option<usize> {
                 calling::host_entry as *const ()
             }
             b"farjit.template" => super::template::freeze as *const (),
-            b"pthread_create" => threads::pthread_create as *const (),
-            b"thrd_create" => threads::thrd_create as *const (),
             b"atexit" => libc::atexit as *const (),
             b"at_quick_exit" => at_quick_exit as *const (),
             b"pthread_atfork" | b"__pthread_atfork" => libc::pthread_atfork as *const (),

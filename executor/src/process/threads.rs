@@ -1,4 +1,5 @@
-//! Keeps a list of a service's threads, so that a module added later can give each its thread-locals.
+//! Gives each thread a stack for signals, and keeps a list of a service's threads, so that a module added later can
+//! give each its thread-locals.
 //!
 //! The executor stands in for the functions that start threads. A thread copies the initial bytes afresh as it joins
 //! the list, since the C library's copy may have been made before they last changed.
@@ -11,6 +12,7 @@ use farjit_protocol::{Error, Result};
 use libc::{pthread_attr_t, pthread_key_t, pthread_t};
 use nix::errno::Errno;
 
+use super::crash::stacks;
 use super::{service, tls, x86_64};
 
 /// A C11 thread's function returns an `int`, in the same register.
@@ -27,6 +29,8 @@ unsafe extern "C" {
     #[link_name = "thrd_create"]
     fn create_c11(thread: *mut pthread_t, run: Routine, with: *mut c_void) -> c_int;
 }
+
+const THRD_NOMEM: c_int = 3;
 
 /// The address of each thread's copy of the TLS reserve.
 static RESERVES: Mutex<Vec<usize>> = Mutex::new(Vec::new());
@@ -60,32 +64,42 @@ pub(super) unsafe extern "C" fn pthread_create(
     argument: *mut c_void,
 ) -> c_int {
     // SAFETY: these are the caller's arguments for this very function, or a routine that passes them on.
-    listed(routine, argument, |routine, argument| unsafe { create_posix(thread, attributes, routine, argument) })
+    prepared(routine, argument, |routine, argument| unsafe { create_posix(thread, attributes, routine, argument) })
+        .unwrap_or(libc::EAGAIN)
 }
 
 pub(super) unsafe extern "C" fn thrd_create(thread: *mut pthread_t, routine: Routine, argument: *mut c_void) -> c_int {
     // SAFETY: these are the caller's arguments for this very function, or a routine that passes them on.
-    listed(routine, argument, |routine, argument| unsafe { create_c11(thread, routine, argument) })
+    prepared(routine, argument, |routine, argument| unsafe { create_c11(thread, routine, argument) })
+        .unwrap_or(THRD_NOMEM)
 }
 
-/// Has `create`, which gives zero on success, start a thread that joins the list before it runs `routine`.
-fn listed(routine: Routine, argument: *mut c_void, create: impl FnOnce(Routine, *mut c_void) -> c_int) -> c_int {
-    if !service::is_serving() {
-        return create(routine, argument);
-    }
-    let start = Box::into_raw(Box::new((routine, argument)));
-    let outcome = create(join_list, start.cast());
+/// Has `create`, which gives zero on success, start a thread that is made ready before it runs `routine`. There is no
+/// thread if there is no memory for its signal stack.
+fn prepared(
+    routine: Routine,
+    argument: *mut c_void,
+    create: impl FnOnce(Routine, *mut c_void) -> c_int,
+) -> Option<c_int> {
+    let stack = stacks::take()?;
+    // SAFETY: nothing else uses the stack, and the new thread reads this before it adopts it.
+    unsafe { stack.cast::<(Routine, *mut c_void)>().write((routine, argument)) };
+    let outcome = create(begin, stack);
     if outcome != 0 {
-        // SAFETY: there is no thread to take the box.
-        drop(unsafe { Box::from_raw(start) });
+        // SAFETY: there is no thread to take the stack.
+        unsafe { stacks::give_back(stack) };
     }
-    outcome
+    Some(outcome)
 }
 
-unsafe extern "C-unwind" fn join_list(start: *mut c_void) -> *mut c_void {
-    // SAFETY: `listed` made this box for this thread alone.
-    let (routine, argument) = *unsafe { Box::from_raw(start.cast::<(Routine, *mut c_void)>()) };
-    {
+unsafe extern "C-unwind" fn begin(stack: *mut c_void) -> *mut c_void {
+    // SAFETY: `prepared` took the stack for this thread alone, and wrote its task there.
+    let (routine, argument) = unsafe {
+        let task = stack.cast::<(Routine, *mut c_void)>().read();
+        stacks::adopt(stack);
+        task
+    };
+    if service::is_serving() {
         let mut reserves = reserves();
         tls::renew_own_reserve();
         reserves.push(x86_64::tls_reserve());
@@ -95,13 +109,14 @@ unsafe extern "C-unwind" fn join_list(start: *mut c_void) -> *mut c_void {
     unsafe { routine(argument) }
 }
 
-/// Has the calling thread leave the list and its lane as it ends, after the destructors of its C++ thread-locals.
+/// Has the calling thread leave the list, its lane and its stack as it ends, after the destructors of its C++ thread-locals.
 pub(super) fn watch_for_exit() {
     extern "C" fn at_exit(_: *mut c_void) {
         if service::is_serving() {
             reserves().retain(|&reserve| reserve != x86_64::tls_reserve());
         }
         service::leave();
+        stacks::release();
     }
     static KEY: OnceLock<pthread_key_t> = OnceLock::new();
     // SAFETY: the destructor ignores the value, which is there only because null would not be destroyed.

@@ -13,8 +13,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use farjit_protocol::{
-    CheckpointId, Ending, Error, Event, ExitStatus, FromLane, Handshake, LaneId, RemoteAddr, Reply, Request, Result,
-    Supervisor, ToLane, Writes, read_frame_within, read_greeting, write_frame,
+    CheckpointId, CrashRecord, Ending, Error, Event, ExitStatus, FromLane, Handshake, LaneId, RemoteAddr, Reply,
+    Request, Result, Supervisor, ToLane, Writes, read_frame_within, read_greeting, write_frame,
 };
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
@@ -298,6 +298,11 @@ impl Supervisor for LocalSupervisor {
     fn wait(&self) -> Result<Ending> {
         let successor = self.state.checkpoints.successor();
         settled(successor.as_ref().map_or(&self.state.ending, |successor| &successor.ending)).copied()
+    }
+
+    fn crash(&self, signal: i32) -> Option<CrashRecord> {
+        let record = self.state.memory().ok()?.crash_slot().read(signal)?;
+        Some(CrashRecord { has_local_paths: !self.handshake().ok()?.sandboxed, ..record })
     }
 
     fn send_on(&self, lane: LaneId, message: &ToLane, deadline: Option<Instant>) -> Result<()> {

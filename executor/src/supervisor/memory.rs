@@ -11,6 +11,7 @@ use memmap2::{Advice, MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
+use crate::crash_slot::CrashSlot;
 use crate::lanes::Lanes;
 use crate::layout::{self, Part};
 use crate::mailbox::Mailbox;
@@ -50,6 +51,11 @@ impl SharedMemory {
 
     pub(super) fn lanes(&self) -> &Lanes {
         lanes_in(&self.shared)
+    }
+
+    pub(super) fn crash_slot(&self) -> &CrashSlot {
+        // SAFETY: as for the mailbox.
+        unsafe { &*self.shared.as_ptr().add(layout::CRASH.start - layout::SHARED_FILE.start).cast() }
     }
 
     /// `base` is where the executor says that its span starts.

@@ -28,7 +28,8 @@ fn the_process_shows_no_trace_of_being_an_executor() {
     assert_eq!(read("cmdline"), b"some/program\0first\0");
     assert_eq!(read("environ"), fs::read("/proc/self/environ").unwrap());
     let status = String::from_utf8(read("status")).unwrap();
-    for line in ["Name:\tprogram\n", "Threads:\t1\n", "SigBlk:\t0000000000000000\n", "SigCgt:\t0000000000000000\n"] {
+    // The signals that are caught are the six that crash reports are made for.
+    for line in ["Name:\tprogram\n", "Threads:\t1\n", "SigBlk:\t0000000000000000\n", "SigCgt:\t00000000000004f8\n"] {
         assert!(status.contains(line), "{line} in {status}");
     }
     let ignored = status.split("SigIgn:\t").nth(1).unwrap();

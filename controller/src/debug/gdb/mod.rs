@@ -11,7 +11,7 @@ use std::process::{Child, Command};
 use std::time::Duration;
 use std::{fs, io, thread};
 
-use farjit_protocol::{Region, RemoteAddr};
+use farjit_protocol::{Region, RemoteAddr, Request};
 use nix::sys::signal::SigSet;
 use tempfile::TempDir;
 
@@ -49,7 +49,7 @@ impl Engine {
         });
         let arena = self.executor.handshake()?.arenas.code;
         let ends = regions.iter().filter_map(|code| Some(arena.offset_of(code.start, code.size)? + code.size));
-        _ = ends;
+        self.executor.ask(vec![Request::AdmitDebugger { code_size: ends.max().unwrap_or(0) }])?;
         let files = files.into_iter().collect::<io::Result<_>>().map_err(failed)?;
         *lock(&self.notes.gdb) = Some(Session::start(process, files, arguments).map_err(failed)?);
         Ok(())
