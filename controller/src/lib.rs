@@ -28,7 +28,7 @@ pub use builder::Builder;
 pub use cache::{Cache, CacheKey, EntryKind, ObjectCache, Usage};
 pub use cpu::Cpu;
 pub use debug::{Crash, Debugging, Frame, SourceLine, Stage};
-pub use engine::{Callback, Listener, LoadedModule, MemoryManager, Section, Stub};
+pub use engine::{Callback, Checkpoint, Listener, LoadedModule, MemoryManager, Section, Stub};
 pub use error::{Error, Result};
 pub use farjit_executor::{Launch, Stream};
 pub use farjit_ir as ir;

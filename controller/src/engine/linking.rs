@@ -8,10 +8,10 @@ use farjit_protocol::{RemoteAddr, Reply, Request, Writes};
 use rustc_hash::FxHashMap;
 
 use super::{Engine, State};
+use crate::Result;
 use crate::compile::untrusted;
 use crate::load::Modules;
-use crate::stats::Phase;
-use crate::{Result, libraries};
+use crate::stats::{Count, Phase};
 
 /// What came of each piece of a module's inline assembly, by its text.
 pub type Assembled = Arc<Mutex<FxHashMap<String, Result<SymbolRef, String>>>>;
@@ -74,11 +74,12 @@ impl Host for Surroundings<'_> {
     }
 
     fn ask(&mut self, requests: Vec<Request>) -> Result<Vec<Reply>, HostError> {
-        Ok(libraries::ask(&*self.engine.executor, requests, &self.engine.stats)?)
+        self.engine.stats.add(Count::SetUpTrips, 1);
+        Ok(self.engine.journal.ask(&*self.engine.executor, requests)?)
     }
 
     fn write(&mut self, at: RemoteAddr, bytes: &[u8]) -> Result<(), HostError> {
-        Ok(self.engine.executor.write_memory(at, bytes)?)
+        Ok(self.engine.journal.write(&*self.engine.executor, at, bytes)?)
     }
 }
 

@@ -66,7 +66,10 @@ impl Engine {
     }
 
     pub fn add(&self, parsed: Parsed) -> Result<Option<UnitId>> {
-        self.add_to(&mut self.state(), parsed)
+        let state = &mut *self.state();
+        let unit = self.add_to(state, parsed)?;
+        unit.into_iter().for_each(|unit| self.journal.note_added(state.handle(unit)));
+        Ok(unit)
     }
 
     fn add_to(&self, state: &mut State, mut parsed: Parsed) -> Result<Option<UnitId>> {
@@ -86,6 +89,7 @@ impl Engine {
     /// finalized at once, or else taken out again.
     pub fn welcome(self: &Arc<Self>, unit: UnitId) -> Result<ModuleHandle> {
         let handle = self.state().handle(unit);
+        self.journal.note_added(handle.clone());
         self.supply_awaited().inspect_err(|_| _ = self.remove(std::slice::from_ref(&handle)))?;
         Ok(handle)
     }
@@ -179,9 +183,13 @@ impl Engine {
     fn run_constructors(self: &Arc<Self>, loaded: &Loaded) -> Result<()> {
         for ifunc in &loaded.ifuncs {
             let [chosen, _] = self.call(ifunc.resolver, Arguments::default())?.integers;
-            self.executor.write_memory(ifunc.slot, &chosen.to_le_bytes())?;
+            self.journal.write(&*self.executor, ifunc.slot, &chosen.to_le_bytes())?;
         }
-        loaded.constructors.iter().try_for_each(|&function| self.call(function, Arguments::default()).map(drop))
+        for &(unit, function) in &loaded.constructors {
+            self.call(function, Arguments::default())?;
+            self.journal.note_constructed(self.state().handle(unit), function);
+        }
+        Ok(())
     }
 }
 

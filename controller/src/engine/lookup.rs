@@ -27,6 +27,8 @@ impl Engine {
     /// Every name that the client asks for is looked up here.
     pub fn look_up(self: &Arc<Self>, name: &str, module: Option<&ModuleHandle>) -> Result<Symbol> {
         let turn = self.turns.take();
+        let internal = self.increments.link_name(name).filter(|_| module.is_none());
+        let name = internal.as_deref().unwrap_or(name);
         let (mut symbol, mut resolved) = (self.find(name, module)?, None);
         if symbol.is_none() {
             resolved = self.resolve(name)?;

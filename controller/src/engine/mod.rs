@@ -5,6 +5,7 @@
 
 mod background;
 mod calling;
+mod checkpoint;
 mod counters;
 mod epochs;
 mod events;
@@ -13,6 +14,7 @@ mod garbage;
 mod guesses;
 mod hooks;
 mod incremental;
+mod journal;
 mod linking;
 mod loading;
 mod lookup;
@@ -35,6 +37,7 @@ use farjit_protocol::{CpuFeatures, Supervisor, TrampolineId, Writes};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::background::Background;
+pub use self::checkpoint::Checkpoint;
 use self::counters::Snapshot;
 use self::epochs::Epochs;
 use self::functions::Record;
@@ -42,6 +45,7 @@ use self::garbage::Garbage;
 use self::hooks::Hooks;
 pub use self::hooks::{Callback, Listener, LoadedModule, MemoryManager, Section, Stub};
 use self::incremental::Increments;
+use self::journal::Journal;
 use self::loading::Member;
 use self::replacing::Superseded;
 use self::restore::Histories;
@@ -65,6 +69,8 @@ pub struct Engine {
     pub epochs: Epochs,
     pub notes: Notes,
     pub increments: Increments,
+    /// Locked after the state, if both are.
+    journal: Journal,
     /// Held to add, load or remove, which may run the program's code and so cannot hold the state's lock.
     pub turns: Turns,
     hooks: Hooks,
@@ -148,6 +154,7 @@ impl Engine {
             features,
             epochs: Epochs::default(),
             notes: Notes::default(),
+            journal: Journal::default(),
             increments: Increments::default(),
             turns: Turns::default(),
             hooks: Hooks::default(),

@@ -9,12 +9,14 @@ use super::{Engine, State};
 use crate::{ModuleHandle, Result};
 
 /// Something to call when a unit goes.
+#[derive(Clone)]
 pub struct Destructor {
     /// The highest runs first.
     place: u64,
     work: Work,
 }
 
+#[derive(Clone)]
 enum Work {
     Function(RemoteAddr),
     /// The handlers that were registered with this `__dso_handle`, such as those of C++ objects.
@@ -65,10 +67,16 @@ impl State {
 }
 
 impl Engine {
-    /// They go even if a destructor fails, which is then the error.
+    /// They go even if a destructor fails, which is then the error, unless a rollback can still undo that.
     pub fn remove(self: &Arc<Self>, modules: &[ModuleHandle]) -> Result<()> {
         let units = self.state().unused_units(modules)?;
+        let saved = |&unit: &UnitId| (unit, self.state().member(unit).destructors.clone());
+        let saved = self.journal.has_checkpoints().then(|| units.iter().map(saved).collect::<Vec<_>>());
         let destroyed = self.run_destructors(&units);
+        if let (Err(_), Some(saved)) = (&destroyed, saved) {
+            saved.into_iter().for_each(|(unit, destructors)| self.state().member(unit).destructors = destructors);
+            return destroyed;
+        }
         self.discard(modules)?;
         destroyed
     }
@@ -82,6 +90,7 @@ impl Engine {
             state.member(unit).liveness.end();
             state.end_names(unit);
             self.increments.forget(unit);
+            self.journal.note_destroyed(&*self.executor, Some(unit));
             self.save_module(&mut state, unit);
         }
         drop(state);
@@ -93,6 +102,7 @@ impl Engine {
     /// Runs every destructor that has yet to run, those of the latest load first.
     pub fn run_all_destructors(self: &Arc<Self>) -> Result<()> {
         let units: Vec<_> = self.state().members.keys().copied().collect();
+        self.journal.note_destroyed(&*self.executor, None);
         self.run_destructors(&units)
     }
 

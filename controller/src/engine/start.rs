@@ -59,7 +59,8 @@ impl Engine {
         let main = self.link(&mut self.state(), |linker, host, writes| linker.address(entry, host, writes))?;
         let exports = self.link(&mut self.state(), |linker, host, writes| linker.exports(host, writes))?;
         let main_returns_void = self.state().modules.function(entry).is_some_and(|main| main.returns_void());
-        let destructors = destructors.into_iter().map(|(_, address)| address).collect();
+        let [constructors, destructors] =
+            [constructors, destructors].map(|list| list.into_iter().map(|(_, address)| address).collect());
         let mut program =
             Program { interposed: Vec::new(), ifuncs, constructors, main, main_returns_void, destructors };
 

@@ -114,7 +114,7 @@ impl Linker {
             }
         }
         let [(_, pre_init), (_, init), (_, mut destructors)] = lists;
-        let constructors = pre_init.into_iter().chain(init).map(|(_, address)| address).collect();
+        let constructors = pre_init.into_iter().chain(init).collect();
         destructors.reverse();
         let resolve = |(symbol, slot)| Ok(Ifunc { resolver: self.resolver(symbol)?, slot });
         let ifuncs = ifuncs.into_iter().map(resolve).collect::<Result<_>>()?;

@@ -62,8 +62,9 @@ pub struct Loaded {
     /// Units from earlier loads that lacked something, and now have it. What failed to link for them may now succeed.
     pub mended: Vec<UnitId>,
     pub ifuncs: Vec<Ifunc>,
-    pub constructors: Vec<RemoteAddr>,
     /// Each with the module or object that it belongs to.
+    pub constructors: Vec<(UnitId, RemoteAddr)>,
+    /// Likewise.
     pub destructors: Vec<(UnitId, RemoteAddr)>,
 }
 

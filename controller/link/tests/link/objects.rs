@@ -140,12 +140,16 @@ fn constructors_of_modules_and_objects_run_in_native_order() {
         (object, "old1"),
         (object, "old2"),
     ];
-    assert_eq!(loaded.constructors, order.map(|(unit, name)| pretend.label(unit, name)));
+    assert_eq!(loaded.constructors, order.map(|(unit, name)| (unit, pretend.label(unit, name))));
     let order = [(object, "plain"), (ir, "plain"), (ir, "at200")];
     assert_eq!(loaded.destructors, order.map(|(unit, name)| (unit, pretend.label(unit, name))));
     let bounds = pretend.label(object, "bounds");
     let array = (pretend.word(bounds).0..pretend.word(bounds.offset(8)).0).step_by(8);
-    assert!(array.map(|at| pretend.word(farjit_protocol::RemoteAddr(at))).eq(loaded.constructors[1..].iter().copied()));
+    assert!(
+        array
+            .map(|at| pretend.word(farjit_protocol::RemoteAddr(at)))
+            .eq(loaded.constructors[1..].iter().map(|entry| entry.1))
+    );
 }
 
 #[test]
