@@ -10,7 +10,7 @@ use std::sync::Arc;
 use farjit_protocol::{Error, Result};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, PKCS_ED25519,
 };
 use rustls::client::{Resumption, verify_server_name};
 use rustls::pki_types::pem::PemObject;
@@ -127,12 +127,12 @@ fn issue_all() -> Result<Vec<String>, rcgen::Error> {
     params.distinguished_name.push(DnType::CommonName, "farjit authority");
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+    let authority = CertifiedIssuer::self_signed(params, KeyPair::generate_for(&PKCS_ED25519)?)?;
     let issue = |role: Role| {
         let mut params = CertificateParams::new([role.dns_name()])?;
         params.distinguished_name.push(DnType::CommonName, format!("farjit {role}"));
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth, ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&PKCS_ED25519)?;
         Ok([key.serialize_pem(), params.signed_by(&key, &authority)?.pem(), authority.pem()].concat())
     };
     Role::ALL.into_iter().map(issue).collect()
