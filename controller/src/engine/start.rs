@@ -45,9 +45,15 @@ impl Engine {
             self.compile_all(functions);
         }
         self.attach_debugger()?;
-        self.executor.send(requests)?;
-        // Its call is certain, so this need not wait for it.
-        self.enter(self.state(), &mut self.pipeline(), entry);
+        // Its call is certain, so this need not wait for it. Across a link its code goes with the start.
+        let enter = || self.enter(self.state(), &mut self.pipeline(), entry);
+        if self.executor.is_remote() {
+            enter();
+            self.executor.send(requests)?;
+        } else {
+            self.executor.send(requests)?;
+            enter();
+        }
         self.executor.receive()?;
         Ok(())
     }
