@@ -26,8 +26,8 @@ impl Finished {
         &self.engine.stats
     }
 
-    /// If a signal killed the program, where it was then. The backtrace is worked out at the first call.
-    pub fn crash(&self) -> Option<&Crash> {
+    /// If a signal killed the program, where it was then. Each call works out the backtrace.
+    pub fn crash(&self) -> Option<Crash> {
         if let ExitStatus::Signalled(signal) = self.status { Some(self.engine.crash(signal)) } else { None }
     }
 }

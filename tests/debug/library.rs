@@ -29,5 +29,5 @@ fn check(crash: &farjit::Crash) {
 }
 
 fn a_program_s_crash_is_data() {
-    check(Jit::builder().run(&[Input::new("a.ll", MODULE)], &[], "main").unwrap().crash().unwrap());
+    check(&Jit::builder().run(&[Input::new("a.ll", MODULE)], &[], "main").unwrap().crash().unwrap());
 }

@@ -18,11 +18,8 @@ type Found = BTreeMap<RemoteAddr, Vec<Frame>>;
 
 impl Engine {
     /// Explains the executor's death by `signal`. The state must not be locked.
-    pub fn crash(&self, signal: i32) -> &Crash {
-        self.notes.crash.get_or_init(|| match self.executor.crash(signal) {
-            Some(record) => self.explain(signal, record),
-            None => Crash::by(signal),
-        })
+    pub fn crash(&self, signal: i32) -> Crash {
+        self.executor.crash(signal).map_or(Crash::by(signal), |record| self.explain(signal, record))
     }
 
     fn explain(&self, signal: i32, mut record: CrashRecord) -> Crash {

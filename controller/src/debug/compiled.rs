@@ -1,6 +1,7 @@
 //! Names and lines for addresses in code that farjit compiled, found by lowering and compiling the function again.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use cranelift_codegen::ir::{ExternalName, Inst, InstructionData};
@@ -10,7 +11,7 @@ use farjit_codegen::{Clif, Name};
 use farjit_ir::{Location, Locations};
 use farjit_link::{Artifact, SymbolRef};
 use farjit_protocol::{CpuFeatures, RemoteAddr};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Frame;
 
@@ -25,6 +26,11 @@ pub struct Piece {
     pub size: u64,
     pub function: SymbolRef,
     origins: Vec<u8>,
+    checksum: u64,
+}
+
+fn checksum(artifact: &Artifact) -> u64 {
+    FxBuildHasher.hash_one(artifact.sections.first().map(|code| &code.bytes))
 }
 
 impl CodeMap {
@@ -36,7 +42,7 @@ impl CodeMap {
         {
             self.0.remove(&stale);
         }
-        self.0.insert(start, Piece { start, size, function, origins: artifact.origins.clone() });
+        self.0.insert(start, Piece { start, size, function, origins: artifact.origins.clone(), checksum: checksum(artifact) });
         size
     }
 
@@ -115,7 +121,7 @@ impl<'a> Recompiler<'a> {
         };
         let mut candidates = [Tiering::Auto, Tiering::Off, Tiering::Stress].into_iter();
         let same = candidates.find_map(|tiering| {
-            self.compiler.traced_baseline(clif, tiering).filter(|artifact| artifact.sections[0].size == piece.size)
+            self.compiler.traced_baseline(clif, tiering).filter(|artifact| checksum(artifact) == piece.checksum)
         });
         same.map(|artifact| Origins::decode(&artifact.origins)).unwrap_or_default()
     }

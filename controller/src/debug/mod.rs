@@ -61,7 +61,6 @@ pub struct Notes {
     code: Mutex<CodeMap>,
     perf_map: OnceLock<File>,
     gdb: Mutex<Option<gdb::Session>>,
-    crash: OnceLock<Crash>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
