@@ -30,6 +30,15 @@ pub enum Error {
     /// A handle outlived what it stands for, or belongs to another [`crate::Jit`].
     #[error("the handle is stale: what it stands for was removed, or belongs to another Jit")]
     Stale,
+    /// A function's types are not those of the call, or are none that Rust can pass.
+    #[error("cannot call {function}: {problem}")]
+    Signature { function: String, problem: String },
+    /// A C++ exception left the function that was called. `what` is there for a `std::exception`.
+    #[error("the call threw `{type_name}`{}", what.iter().flat_map(|what| [": ", what]).collect::<String>())]
+    Exception { type_name: String, what: Option<String> },
+    /// A client's own error, from [`Error::host`].
+    #[error(transparent)]
+    Host(Arc<dyn std::error::Error + Send + Sync>),
     /// A method was called out of order, or with the wrong kind of thing.
     #[error("{0}")]
     Misuse(String),

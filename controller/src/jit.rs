@@ -123,10 +123,12 @@ impl Drop for Jit {
     fn drop(&mut self) {
         if self.is_owner {
             self.engine.before_end();
+            self.engine.stop_calls();
             self.engine.stop_background();
             self.engine.save();
             // Either fails only if the executor has been lost already.
             let _ = self.engine.executor.signal(libc::SIGKILL).and_then(|()| self.engine.executor.wait());
+            self.engine.calls.hosts.drop_all();
         }
     }
 }

@@ -6,6 +6,7 @@
 
 mod builder;
 mod cache;
+mod calls;
 mod check;
 mod compile;
 mod cpu;
@@ -26,6 +27,9 @@ mod tools;
 
 pub use builder::Builder;
 pub use cache::{Cache, CacheKey, EntryKind, ObjectCache, Usage};
+pub use calls::{
+    Function, HostFunction, HostResult, Lane, Output, Params, Pending, Scalar, Signature, Value, ValueType,
+};
 pub use cpu::Cpu;
 pub use debug::{Crash, Debugging, Frame, SourceLine, Stage};
 pub use engine::{Callback, Checkpoint, Listener, LoadedModule, MemoryManager, Section, Stub};

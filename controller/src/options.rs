@@ -26,6 +26,8 @@ pub struct Options {
     pub library_symbols: bool,
     /// Whether each module of a [`crate::Jit`] builds on those before it, as the pieces of one translation unit do.
     pub incremental: bool,
+    /// Whether all calls take turns on the executor's main thread. Otherwise each calling thread has one of its own.
+    pub main_thread_only: bool,
     /// What every IR module goes through when it is added.
     pub passes: Passes,
     /// The runtime that modules with GC roots or handlers are compiled for.
@@ -51,6 +53,7 @@ impl Default for Options {
             triple: None,
             library_symbols: true,
             incremental: false,
+            main_thread_only: false,
             passes: Passes::default(),
             gc: GcRuntime::default(),
             cache: None,

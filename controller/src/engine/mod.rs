@@ -51,7 +51,9 @@ use self::replacing::Superseded;
 use self::restore::Histories;
 use self::tiering::Tiers;
 use self::turns::Turns;
+pub use self::turns::become_guest;
 use crate::cache::Session;
+use crate::calls::Calls;
 use crate::compile::Pipeline;
 use crate::debug::Notes;
 use crate::handles::Liveness;
@@ -67,6 +69,7 @@ pub struct Engine {
     pub options: Options,
     pub features: CpuFeatures,
     pub epochs: Epochs,
+    pub calls: Calls,
     pub notes: Notes,
     pub increments: Increments,
     /// Locked after the state, if both are.
@@ -153,6 +156,7 @@ impl Engine {
             options,
             features,
             epochs: Epochs::default(),
+            calls: Calls::default(),
             notes: Notes::default(),
             journal: Journal::default(),
             increments: Increments::default(),

@@ -78,6 +78,7 @@ impl Engine {
             return destroyed;
         }
         self.discard(modules)?;
+        self.calls.hosts.drop_released();
         destroyed
     }
 
@@ -125,6 +126,7 @@ impl Engine {
             Err(error) => tracing::debug!(%error, "cannot clear a removed module's memory"),
         }
         self.after_free(units);
+        self.calls.hosts.release(units);
         for &unit in units {
             state.modules.symbols_in(unit).for_each(|symbol| state.forget(symbol));
             state.modules.remove(unit);

@@ -62,6 +62,11 @@ impl Linker {
         self.functions.release(trampoline, writes);
     }
 
+    /// Room for code that the caller writes, and keeps for good.
+    pub fn take_code(&mut self, size: u64) -> Result<RemoteAddr> {
+        farjit_protocol::x86_64::BlockSource::code(&mut self.memory, size, STUB_ALIGN).ok_or(Error::Full("stubs"))
+    }
+
     /// A stub for the caller to [`Stub::bind`].
     pub fn create_stub(&mut self, target: RemoteAddr, writes: &mut Writes) -> Result<Stub> {
         self.functions.stubs.create(target, STUB_ALIGN, &mut self.memory, writes).ok_or(Error::Full("stubs"))
