@@ -69,22 +69,16 @@ pub(super) struct Window {
     pub spare: Region,
 }
 
-/// What only the executor can do to freed memory.
+/// What only the executor can do to make freed memory read as zeros. It can safely be done twice.
 #[derive(Default)]
-pub(super) struct Chores {
-    pub requests: Vec<Request>,
+struct Chores {
+    requests: Vec<Request>,
     zeros: Vec<Region>,
 }
 
 impl Chores {
-    pub fn run(self, host: &mut dyn Host) -> Result<()> {
-        for Region { start, size } in self.zeros {
-            host.write(start, &vec![0; size as usize])?;
-        }
-        if !self.requests.is_empty() {
-            host.ask(self.requests)?;
-        }
-        Ok(())
+    fn is_empty(&self) -> bool {
+        self.requests.is_empty() && self.zeros.is_empty()
     }
 }
 
@@ -96,6 +90,10 @@ pub(super) struct Memory {
     /// else fits there.
     clean: Option<(Region, Holder)>,
     loading: bool,
+    /// Left only if the executor failed to do them. No private memory is given out until it has.
+    chores: Chores,
+    /// Requests that give back what lies outside the arenas.
+    pub returns: Vec<Request>,
     /// Whether a load's small data goes in the zero arena, for the executor to write.
     pub shares_pages: bool,
 }
@@ -116,6 +114,8 @@ impl Memory {
             page_size: executor.target.page_size,
             clean: None,
             loading: false,
+chores: Chores::default(),
+returns: Vec::new(),
             shares_pages: false,
         }
     }
@@ -162,6 +162,7 @@ impl Memory {
             space = Space::Zero;
         }
         let taken = match space {
+            Space::Data | Space::Zero | Space::Reserve if !self.chores.is_empty() => return Err(Error::Full("data, as it has failed to clear what was freed")),
             Space::Data => self.take_data(holder, size, align)?,
             _ => self.arenas[space as usize].take(size, align)?,
         };
@@ -232,21 +233,35 @@ impl Memory {
         }
     }
 
-    /// Frees a holder's memory, and gives what else it held.
-    pub fn release(&mut self, holder: Holder, chores: &mut Chores, writes: &mut Writes) -> Holdings {
+    /// Frees a holder's memory, and gives what else it held. [`Self::settle`] must follow.
+    pub fn release(&mut self, holder: Holder, writes: &mut Writes) -> Holdings {
         let holdings = self.holdings.remove(holder.0 as usize);
         for space in [Space::Code, Space::ReadOnly, Space::Data, Space::Zero, Space::Counters, Space::Reserve] {
             for &extent in &holdings.extents[space as usize] {
                 let free = self.arenas[space as usize].give(extent);
-                self.clear(space, extent, free, chores, writes);
+                self.clear(space, extent, free, writes);
             }
         }
-        chores.requests.extend(holdings.mappings.iter().copied().map(Request::Unmap));
+        self.returns.extend(holdings.mappings.iter().copied().map(Request::Unmap));
         holdings
     }
 
+    /// Has the executor do its part for what has been released.
+    pub fn settle(&mut self, host: &mut dyn Host) -> Result<()> {
+        let requests = [self.chores.requests.clone(), std::mem::take(&mut self.returns)].concat();
+        for &Region { start, size } in &self.chores.zeros {
+            host.write(start, &vec![0; size as usize])?;
+        }
+        if !requests.is_empty() {
+            host.ask(requests)?;
+        }
+        self.chores = Chores::default();
+        Ok(())
+    }
+
     /// Makes `extent`, which is now part of `free`, read as zeros.
-    fn clear(&self, space: Space, extent: Region, free: Region, chores: &mut Chores, writes: &mut Writes) {
+    fn clear(&mut self, space: Space, extent: Region, free: Region, writes: &mut Writes) {
+let (is_small, chores) = (self.is_small(extent.size), &mut self.chores);
         let (down, up) =
             (|at: RemoteAddr| at.0 - at.0 % self.page_size, |at: RemoteAddr| at.0.next_multiple_of(self.page_size));
         match space {
@@ -256,7 +271,7 @@ impl Memory {
                 let pages = between(down(extent.start).max(up(free.start)), up(extent.end()).min(down(free.end())));
                 chores.requests.extend((pages.size > 0).then_some(Request::Discard(pages)));
             }
-            Space::Zero if self.is_small(extent.size) => chores.zeros.push(extent),
+            Space::Zero if is_small => chores.zeros.push(extent),
             Space::Zero => {
                 let (start, end) = (up(extent.start), down(extent.end()));
                 chores.requests.push(Request::Discard(between(start, end)));

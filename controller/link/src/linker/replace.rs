@@ -3,8 +3,9 @@
 use farjit_protocol::Writes;
 
 use super::functions::{FunctionId, Purpose};
-use super::memory::{Chores, Holder};
+use super::memory::Holder;
 use super::{Host, Linker};
+use crate::program::imports::Import;
 use crate::program::names::NameId;
 use crate::program::unit::{Body, Link, Stage};
 use crate::{Result, SymbolRef, UnitId};
@@ -49,9 +50,8 @@ impl Linker {
         if let Some(id) = self.known_function(old.function) {
             self.functions.uninstall(id, writes);
         }
-        let mut chores = Chores::default();
-        self.release(holder, &mut chores, &mut Vec::new(), writes);
-        chores.run(host).map(|()| true)
+        self.release(holder, &mut Vec::new(), writes);
+        self.memory.settle(host).map(|()| true)
     }
 
     /// Gives a new unit's replaceable functions holders of their own, unless they can be reached without their names.
@@ -111,14 +111,15 @@ impl Linker {
     fn switch(&mut self, name: NameId, writes: &mut Writes) -> Result<Option<OldBody>> {
         let best = self.program.definitions(name).find(|found| self.program.unit(found.unit).stage == Stage::Loaded);
         let Switch { stub, leads_to } = self.switches[&name];
-        if best == leads_to {
+        if best.is_some() && best == leads_to {
             return Ok(None);
         }
         let target = best.map(|function| {
             let value = self.value_of_definition(function)?;
             self.address_of(value, function, None)
         });
-        self.functions.lead(stub, target.transpose()?, writes);
+        let import = self.program.names[name].import.and_then(Import::address);
+        self.functions.lead(stub, target.transpose()?.or(import), writes);
         self.switches.insert(name, Switch { stub, leads_to: best });
         self.turns += 1;
         let turns = self.turns;

@@ -91,7 +91,9 @@ fn library_symbol(block: u32) -> String {
 
 impl Linker {
     pub(super) fn place_thread_locals(&mut self, units: &[UnitId]) -> Result<()> {
-        (self.thread_locals.images, self.thread_locals.library) = (BTreeMap::new(), None);
+        // A load that failed may have left these.
+        self.thread_locals.images.clear();
+        self.thread_locals.library.take().map(|(block, _)| self.program.thread_local_blocks.remove(block as usize));
         let mut overflow = Vec::new();
         for group in self.thread_local_groups(units) {
             let Some(offsets) = self.take_reserved(&group) else {

@@ -2,7 +2,7 @@
 
 use farjit_protocol::{Request, TrampolineId, Writes};
 
-use super::memory::{Chores, Holder};
+use super::memory::Holder;
 use super::{Host, Linker};
 use crate::{Result, UnitId};
 
@@ -29,7 +29,7 @@ impl Linker {
     /// Frees all that belongs to the units which one call of [`Self::retire`] gave, their ids included, and lists the
     /// trampolines among it. Apply `writes` before the linker's next call, which may reuse the memory.
     pub fn reclaim(&mut self, units: &[UnitId], host: &mut dyn Host, writes: &mut Writes) -> Result<Vec<TrampolineId>> {
-        let (mut chores, mut trampolines, mut names) = (Chores::default(), Vec::new(), Vec::new());
+        let (mut trampolines, mut names) = (Vec::new(), Vec::new());
         for unit in self.program.reclaimable(units)? {
             if let Some(placements) = self.placements.get_mut(unit.0 as usize).and_then(Option::take) {
                 for holder in placements
@@ -39,30 +39,29 @@ impl Linker {
                     .chain([placements.holder])
                     .chain(placements.text_holder)
                 {
-                    self.release(holder, &mut chores, &mut trampolines, writes);
+                    self.release(holder, &mut trampolines, writes);
                 }
                 placements.named_sections.iter().for_each(|name| _ = self.named_sections.remove(name));
             }
             if let Some(layout) = self.layouts.remove(&unit) {
-                chores.requests.extend(layout.mapped().map(|(_, pages)| Request::Unmap(pages)));
+                self.memory.returns.extend(layout.mapped().map(|(_, pages)| Request::Unmap(pages)));
             }
             self.unwritten.retain(|(variable, _)| variable.unit != unit);
             self.program.remove(unit, &mut names);
         }
         let stubs = names.iter().filter_map(|name| self.switches.remove(name));
         trampolines.extend(stubs.map(|switch| self.functions.remove(switch.stub, writes)));
-        chores.run(host)?;
+        self.memory.settle(host)?;
         Ok(trampolines)
     }
 
     pub(super) fn release(
         &mut self,
         holder: Holder,
-        chores: &mut Chores,
         trampolines: &mut Vec<TrampolineId>,
         writes: &mut Writes,
     ) {
-        let holdings = self.memory.release(holder, chores, writes);
+        let holdings = self.memory.release(holder, writes);
         self.unwind_table.remove(holdings.frames, writes);
         self.functions.forget_calls(&holdings.calls);
         trampolines.extend(holdings.functions.iter().map(|&id| self.functions.remove(id, writes)));

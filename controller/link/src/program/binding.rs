@@ -183,7 +183,7 @@ impl Program {
         match link {
             Link::Other(other) if !self.is_loaded(other.unit) => return,
             Link::Other(other) => self.depend(symbol.unit, other.unit, !self.symbol(other).is_interchangeable()),
-            Link::Stub(_) => self.names[name].has_stub = true,
+            Link::Stub(_) => self.names[name].stub_users += 1,
             _ => {}
         }
         self.symbol_mut(symbol).link = link;

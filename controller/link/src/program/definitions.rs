@@ -97,7 +97,7 @@ impl Program {
         if let Some(old) = self.names[id].definition.replace(new) {
             self.shadowed.insert((id, self.rank(old), old));
         }
-        if self.names[id].has_stub && !self.is_loaded(new.unit) {
+        if self.names[id].stub_users > 0 && !self.is_loaded(new.unit) {
             self.supplied.insert(id);
         }
     }
@@ -125,7 +125,7 @@ impl Program {
             return self.promote(id, next);
         }
         let name = &mut self.names[id];
-        name.replaceable = name.has_stub;
+        name.replaceable = name.stub_users > 0;
         if name.referenced {
             self.reference(id, self.names[id].required);
         }

@@ -14,6 +14,12 @@ pub(crate) enum Import {
     ThreadLocal(u32),
 }
 
+impl Import {
+    pub fn address(self) -> Option<RemoteAddr> {
+        if let Self::Address(address) = self { Some(address) } else { None }
+    }
+}
+
 impl Program {
     /// Whether some unit refers to a name that none defines.
     pub fn imports(&self, name: &[u8]) -> bool {

@@ -20,7 +20,7 @@ use slab::Slab;
 use self::definitions::Rank;
 pub use self::input::*;
 use self::names::{NameId, Names};
-use self::unit::{Body, Link, Stage, Symbol, Unit};
+use self::unit::{Body, Life, Link, Stage, Symbol, Unit};
 use crate::error::shown;
 use crate::{Result, SymbolRef, UnitId, elf};
 
@@ -208,7 +208,7 @@ impl Program {
     fn add(&mut self, mut unit: Unit) -> Result<UnitId> {
         self.hold_names(&mut unit);
         if let Err(error) = self.check_definitions(&unit) {
-            self.release_names(&unit, &mut Vec::new());
+            self.release_names(&unit);
             return Err(error);
         }
         self.added += 1;
@@ -240,7 +240,7 @@ impl Program {
             if let Body::Undefined(usage) = symbol.body {
                 self.names[name].usage = self.names[name].usage.max(usage);
                 self.reference(name, symbol.binding != Binding::WeakUndefined);
-            } else {
+            } else if self.unit(unit).life != Life::Unreachable {
                 self.define(name, this);
             }
         }

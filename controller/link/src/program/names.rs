@@ -29,8 +29,8 @@ pub(crate) struct Name {
     pub is_runtime: bool,
     /// Whatever defines it is reached through one stub, which belongs to the name.
     pub replaceable: bool,
-    /// Loaded code may hold the address of that stub.
-    pub has_stub: bool,
+    /// How many loaded symbols are bound to that stub.
+    pub stub_users: u32,
     pub usage: Usage,
     /// Its value if no unit defines it.
     pub import: Option<Import>,

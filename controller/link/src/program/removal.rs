@@ -111,17 +111,26 @@ impl Program {
         Ok(members)
     }
 
-    /// Forgets a unit, and adds to `forgotten` the names with stubs that went with it.
-    pub(crate) fn remove(&mut self, id: UnitId, forgotten: &mut Vec<NameId>) {
+    /// Forgets a unit, and adds to `unused` the names whose stubs nothing else is bound to.
+    pub(crate) fn remove(&mut self, id: UnitId, unused: &mut Vec<NameId>) {
         self.isolate(id);
         let unit = self.units.remove(id.0 as usize);
-        for &(index, name) in &unit.shared {
-            self.names[name].importers -= u32::from(matches!(unit.symbols[index as usize].link, Link::Import(_)));
+        for &(index, id) in &unit.shared {
+            let name = &mut self.names[id];
+            match unit.symbols[index as usize].link {
+                Link::Import(_) => name.importers -= 1,
+                Link::Stub(_) if name.stub_users > 1 => name.stub_users -= 1,
+                Link::Stub(_) => {
+                    (name.stub_users, name.replaceable) = (0, name.definition.is_some());
+                    unused.push(id);
+                }
+                _ => {}
+            }
         }
-        self.release_names(&unit, forgotten);
+        self.release_names(&unit);
     }
 
-    pub(super) fn release_names(&mut self, unit: &Unit, forgotten: &mut Vec<NameId>) {
+    pub(super) fn release_names(&mut self, unit: &Unit) {
         for id in unit.shared.iter().map(|&(_, name)| name).chain(unit.group_names.iter().copied()) {
             let Some(name) = self.names.release(id) else { continue };
             for set in [&mut self.unasked, &mut self.absent, &mut self.supplied] {
@@ -130,7 +139,6 @@ impl Program {
             if let Some(Import::ThreadLocal(block)) = name.import {
                 self.thread_local_blocks.remove(block as usize);
             }
-            forgotten.extend(name.has_stub.then_some(id));
         }
     }
 }

@@ -162,6 +162,24 @@ fn an_old_body_is_freed_apart_from_its_unit_and_compiled_again_if_it_comes_back(
 }
 
 #[test]
+fn a_library_function_comes_back_when_its_replaceable_namesake_goes() {
+    let mut pretend = Pretend::new();
+    let own = replaceable(&mut pretend, "near");
+    swap_in(&mut pretend, own);
+    let gone = pretend.batch(|linker, _, writes| linker.retire(&[own.unit], writes)).unwrap();
+    let [early] = pretend.module([function("near", Undefined)]);
+    pretend.load();
+    let stub = pretend.address(early);
+    assert_eq!(pretend.follow(stub), NEAR);
+
+    let [late] = pretend.module([function("near", Undefined)]);
+    pretend.batch(|linker, host, writes| linker.reclaim(&gone, host, writes)).unwrap();
+    pretend.remove(&[early.unit]).unwrap();
+    pretend.load();
+    assert_eq!(pretend.address(late), NEAR);
+}
+
+#[test]
 fn only_what_was_added_as_replaceable_can_be_replaced() {
     let mut pretend = Pretend::new();
     pretend.module([function("f", Global)]);
