@@ -56,8 +56,9 @@ impl Libraries {
 
 /// Binds what `program` leaves undefined, with Rust's standard library if it needs that.
 pub fn import(program: &mut Program, target: Target<'_>, stats: &Stats) -> Result<()> {
+    let may_need_rust = target.options.library_symbols && !target.options.untrusted && program.unasked().any(is_rust);
     bind_imports(program, target, stats)?;
-    if target.options.library_symbols && !target.options.untrusted && program.unfound().any(is_rust) {
+    if may_need_rust && program.unfound().any(is_rust) {
         load_rust_library(target.executor, stats)?;
         program.look_again();
         bind_imports(program, target, stats)?;

@@ -10,6 +10,8 @@ pub enum Request {
     LoadLibrary(#[serde(with = "serde_bytes")] Vec<u8>),
     /// The same for a shared library given as its contents.
     LoadImage(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Closes the library from `LoadImage` that defines this symbol. Nothing may use it any more.
+    UnloadImage(#[serde(with = "serde_bytes")] Vec<u8>),
     /// Finds functions and data, answered by [`Reply::Addresses`]. libm, libstdc++ and libatomic
     /// are loaded if a name calls for them. Functions may lie at any distance from the arenas.
     LookUp(Names),

@@ -19,8 +19,8 @@ const IMPLICIT: [(&CStr, &[&str]); 3] = [
 
 pub(super) struct Libraries {
     implicit_tried: [bool; IMPLICIT.len()],
-    /// The loader knows a library by its path, so no two images may have one descriptor number.
-    images: Vec<File>,
+    /// The loader knows a library by its path, so no two images may have one descriptor number. Each is with its handle.
+    images: Vec<(usize, File)>,
 }
 
 impl Libraries {
@@ -34,8 +34,22 @@ impl Libraries {
     }
 
     pub(super) fn load_image(&mut self, image: &[u8]) -> Result<()> {
-        let (_, file) = open_image(image, RTLD_LAZY | RTLD_GLOBAL)?;
-        self.images.push(file);
+        let (handle, file) = open_image(image, RTLD_LAZY | RTLD_GLOBAL)?;
+        self.images.push((handle as usize, file));
+        Ok(())
+    }
+
+    pub(super) fn unload_image(&mut self, symbol: Vec<u8>) -> Result<()> {
+        let symbol = CString::new(symbol).unwrap_or_default();
+        // SAFETY: the handle is open, and the name is a C string.
+        let defines =
+            |&(handle, _): &(usize, File)| !unsafe { libc::dlsym(handle as *mut _, symbol.as_ptr()) }.is_null();
+        let index = self.images.iter().position(defines);
+        clear_error();
+        let (handle, _file) =
+            self.images.remove(index.ok_or_else(|| Error::Refused("there is no such library".into()))?);
+        // SAFETY: the handle is open, and the controller vouches that nothing uses the library.
+        unsafe { libc::dlclose(handle as *mut _) };
         Ok(())
     }
 

@@ -72,10 +72,18 @@ pub(super) unsafe fn map_instance(file: OwnedFd, buffers: Region) -> Result<()> 
 }
 
 pub(super) fn reserve(size: u64, align: u64) -> Result<RemoteAddr> {
-    let align = align.max(1);
-    let start = map_zeros(size.saturating_add(align) as usize)
+    let align = align.max(PAGE_SIZE as u64);
+    let pages = size.checked_next_multiple_of(PAGE_SIZE as u64).unwrap_or(u64::MAX);
+    let mapped = map_zeros(pages.saturating_add(align) as usize)
         .map_err(|cause| Error::Refused(format!("cannot map {size} bytes for the program: {cause}")))?;
-    Ok(RemoteAddr((start as u64).next_multiple_of(align)))
+    let (mapped, start) = (mapped as u64, (mapped as u64).next_multiple_of(align));
+    // What was only for alignment would outlast `Unmap`.
+    for (from, to) in
+        [(mapped, start), (start + pages, mapped + pages + align)].into_iter().filter(|(from, to)| from < to)
+    {
+        unmap(Region { start: RemoteAddr(from), size: to - from })?;
+    }
+    Ok(RemoteAddr(start))
 }
 
 pub(super) fn map_at(pages: Region, protection: Protection, contents: &[u8]) -> Result<()> {

@@ -166,6 +166,7 @@ fn serve(
     match request {
         Request::LoadLibrary(path) => libraries.load(path)?,
         Request::LoadImage(image) => libraries.load_image(&image)?,
+        Request::UnloadImage(symbol) => libraries.unload_image(symbol)?,
         Request::LookUp(names) => {
             let supplied = |name| symbols::supplied(name).or_else(|| confinement.as_ref()?.substitute(name));
             let find = |name| supplied(name).or_else(|| libraries.search(name, || libraries::find(name)));

@@ -114,8 +114,8 @@ impl Memory {
             page_size: executor.target.page_size,
             clean: None,
             loading: false,
-chores: Chores::default(),
-returns: Vec::new(),
+            chores: Chores::default(),
+            returns: Vec::new(),
             shares_pages: false,
         }
     }
@@ -162,7 +162,9 @@ returns: Vec::new(),
             space = Space::Zero;
         }
         let taken = match space {
-            Space::Data | Space::Zero | Space::Reserve if !self.chores.is_empty() => return Err(Error::Full("data, as it has failed to clear what was freed")),
+            Space::Data | Space::Zero | Space::Reserve if !self.chores.is_empty() => {
+                return Err(Error::Full("data, as it has failed to clear what was freed"));
+            }
             Space::Data => self.take_data(holder, size, align)?,
             _ => self.arenas[space as usize].take(size, align)?,
         };
@@ -261,7 +263,7 @@ returns: Vec::new(),
 
     /// Makes `extent`, which is now part of `free`, read as zeros.
     fn clear(&mut self, space: Space, extent: Region, free: Region, writes: &mut Writes) {
-let (is_small, chores) = (self.is_small(extent.size), &mut self.chores);
+        let (is_small, chores) = (self.is_small(extent.size), &mut self.chores);
         let (down, up) =
             (|at: RemoteAddr| at.0 - at.0 % self.page_size, |at: RemoteAddr| at.0.next_multiple_of(self.page_size));
         match space {

@@ -34,8 +34,8 @@ pub(super) struct ThreadLocalSpace {
     reserve_block: u32,
     /// The first values of the parts of the reserve that are being loaded, by where they start.
     images: BTreeMap<u64, Vec<u8>>,
-    /// The library for the load under way, and its block.
-    library: Option<(u32, elf::ThreadLocals)>,
+    /// The library for the load under way, its block, and the unit that is to hold it.
+    library: Option<(u32, elf::ThreadLocals, UnitId)>,
 }
 
 impl ThreadLocalSpace {
@@ -60,7 +60,9 @@ impl ThreadLocalSpace {
 
     fn take_in_library(&mut self, piece: &Piece, program: &mut Program) -> Result<(u32, u64)> {
         let unknown = ThreadLocal { module: 0, module_offset: 0, thread_pointer_offset: None };
-        let (block, library) = self.library.get_or_insert_with(|| (add_block(program, unknown), Default::default()));
+        let (block, library, keeper) =
+            self.library.get_or_insert_with(|| (add_block(program, unknown), Default::default(), piece.unit));
+        program.depend(piece.unit, *keeper, false);
         let offset = library.size.next_multiple_of(piece.align);
         let limit = if piece.zeroed { LIBRARY_BYTES } else { IMAGE_BYTES };
         let end = offset.checked_add(piece.size).filter(|&end| end <= limit && piece.align <= LIBRARY_ALIGN);
@@ -71,7 +73,7 @@ impl ThreadLocalSpace {
 
     pub fn initialize(&mut self, block: u32, offset: u64, bytes: &[u8]) {
         let (start, image) = match (&mut self.library, self.images.range_mut(..=offset).next_back()) {
-            (Some((library_block, library)), _) if *library_block == block => (offset as usize, &mut library.image),
+            (Some((library_block, library, _)), _) if *library_block == block => (offset as usize, &mut library.image),
             (_, Some((start, image))) if !bytes.is_empty() => ((offset - start) as usize, image),
             _ => return,
         };
@@ -93,7 +95,7 @@ impl Linker {
     pub(super) fn place_thread_locals(&mut self, units: &[UnitId]) -> Result<()> {
         // A load that failed may have left these.
         self.thread_locals.images.clear();
-        self.thread_locals.library.take().map(|(block, _)| self.program.thread_local_blocks.remove(block as usize));
+        self.thread_locals.library.take().map(|(block, ..)| self.program.thread_local_blocks.remove(block as usize));
         let mut overflow = Vec::new();
         for group in self.thread_local_groups(units) {
             let Some(offsets) = self.take_reserved(&group) else {
@@ -108,7 +110,6 @@ impl Linker {
         overflow.sort_by_key(|piece| piece.zeroed);
         for piece in &overflow {
             let (block, offset) = self.thread_locals.take_in_library(piece, &mut self.program)?;
-            self.program.depend(piece.unit, overflow[0].unit, false);
             self.set_piece(piece, block, offset);
         }
         units.iter().for_each(|&unit| self.place_thread_local_base(unit));
@@ -186,17 +187,23 @@ impl Linker {
         if !requests.is_empty() {
             host.ask(requests)?;
         }
-        let Some((block, mut library)) = self.thread_locals.library.take() else { return Ok(()) };
+        let Some((block, mut library, keeper)) = self.thread_locals.library.take() else { return Ok(()) };
         library.size = library.size.max(1);
         let name = library_symbol(block);
         let start = elf::Export { name: name.as_bytes(), kind: STT_TLS, value: 0, size: library.size };
         let image = elf::library(&[start], Some(&library));
         let replies =
             host.ask(vec![Request::LoadImage(image), Request::LookUpThreadLocals([name].into_iter().collect())])?;
+        self.placed_mut(keeper).thread_local_library = Some(block);
         let Some(Reply::ThreadLocals(found)) = replies.last() else { return Err(Error::BadReply) };
         let found = found.first().copied().flatten().ok_or(Error::BadReply)?;
         // Offsets from the block's base have been handed out on the footing that it moves.
         self.program.thread_local_blocks[block as usize] = ThreadLocal { thread_pointer_offset: None, ..found };
         Ok(())
+    }
+
+    pub(super) fn unload_thread_locals(&mut self, block: u32) {
+        self.program.thread_local_blocks.remove(block as usize);
+        self.memory.returns.push(Request::UnloadImage(library_symbol(block).into_bytes()));
     }
 }

@@ -41,6 +41,7 @@ impl Linker {
                 {
                     self.release(holder, &mut trampolines, writes);
                 }
+                placements.thread_local_library.into_iter().for_each(|block| self.unload_thread_locals(block));
                 placements.named_sections.iter().for_each(|name| _ = self.named_sections.remove(name));
             }
             if let Some(layout) = self.layouts.remove(&unit) {
@@ -55,12 +56,7 @@ impl Linker {
         Ok(trampolines)
     }
 
-    pub(super) fn release(
-        &mut self,
-        holder: Holder,
-        trampolines: &mut Vec<TrampolineId>,
-        writes: &mut Writes,
-    ) {
+    pub(super) fn release(&mut self, holder: Holder, trampolines: &mut Vec<TrampolineId>, writes: &mut Writes) {
         let holdings = self.memory.release(holder, writes);
         self.unwind_table.remove(holdings.frames, writes);
         self.functions.forget_calls(&holdings.calls);

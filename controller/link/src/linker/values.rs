@@ -45,6 +45,7 @@ pub(super) struct Placements {
     pub exit_handle: Option<RemoteAddr>,
     /// What it holds for all the units that were loaded with it.
     pub named_sections: Vec<Vec<u8>>,
+    pub thread_local_library: Option<u32>,
 }
 
 impl Placements {
@@ -60,6 +61,7 @@ impl Placements {
             dangling: Vec::new(),
             exit_handle: None,
             named_sections: Vec::new(),
+            thread_local_library: None,
         }
     }
 }
