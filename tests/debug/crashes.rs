@@ -17,6 +17,7 @@ trials![
     rust_names_are_demangled,
     a_library_s_debug_info_is_read,
     a_sandbox_reports_too,
+    a_remote_executor_reports_too,
     a_handled_signal_is_not_reported,
 ];
 
@@ -146,6 +147,13 @@ fn a_sandbox_reports_too() {
     let scratch = Scratch::new();
     let outcome = scratch.write("a.ll", NESTED).run("--sandbox a.ll");
     assert_eq!(outcome.status.signal(), Some(libc::SIGSEGV));
+    assert_frames(&outcome, &["inner at a.ll:3", "main at a.ll:9"]);
+}
+
+fn a_remote_executor_reports_too() {
+    let scratch = Scratch::new();
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_farjit-executor"), scratch.path("agent")).unwrap();
+    let outcome = finish(scratch.write("a.ll", NESTED).farjit("run").args(["--via=./agent stdio", "a.ll"]));
     assert_frames(&outcome, &["inner at a.ll:3", "main at a.ll:9"]);
 }
 

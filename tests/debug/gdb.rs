@@ -79,7 +79,7 @@ fn cxx_names_and_inlined_calls() {
     let source = "extern \"C\" int puts(const char *);\nnamespace shapes {\nstatic int deepest() {\n return puts(\"\") + 1;\n}\n\
         [[gnu::noinline]] int outer(int x) {\n puts(\"\");\n return deepest() * x;\n}\n}\nint main(int n, char **) { return !shapes::outer(n); }";
     let scratch = Scratch::new();
-    scratch.write("a.cpp", source).tool(&clang(), "-g -O2 -c -emit-llvm a.cpp");
+    scratch.write("a.cpp", source).tool(&clang(), "-gline-tables-only -O2 -c -emit-llvm a.cpp");
     let steps: &[(_, &[_])] = &[
         ("break shapes::outer", &["a.cpp, line 7"]),
         ("break deepest", &["a.cpp, line 4"]),

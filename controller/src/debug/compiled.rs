@@ -42,7 +42,10 @@ impl CodeMap {
         {
             self.0.remove(&stale);
         }
-        self.0.insert(start, Piece { start, size, function, origins: artifact.origins.clone(), checksum: checksum(artifact) });
+        self.0.insert(
+            start,
+            Piece { start, size, function, origins: artifact.origins.clone(), checksum: checksum(artifact) },
+        );
         size
     }
 
@@ -85,7 +88,9 @@ impl Retraced {
         let frame = |symbol| Frame::new(address, Some(symbol), Some(&self.module));
         let innermost = inst.map_or(self.locations.start(), |inst| self.location(inst).or(self.locations.start()));
         let chain = std::iter::successors(innermost, |location| self.locations.caller(location));
-        let frames: Vec<_> = chain.map(|at| frame(&at.symbol).at(&at.file, at.line, at.column)).collect();
+        // Line tables alone leave out mangled names, but the function's own is known.
+        let symbol = |at| if self.locations.caller(at).is_some() { &*at.symbol } else { &self.symbol };
+        let frames: Vec<_> = chain.map(|at| frame(symbol(at)).at(&at.file, at.line, at.column)).collect();
         if frames.is_empty() { vec![frame(&self.symbol)] } else { frames }
     }
 }

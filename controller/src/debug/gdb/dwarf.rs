@@ -44,7 +44,7 @@ impl Dwarf {
             offset != 0 && (&next.file, next.line, callers[0]) == (&last.file, last.line, callers[1])
         });
 
-        let entry = self.function(self.0.unit.root(), dw::DW_TAG_subprogram, start);
+        let entry = self.function(self.0.unit.root(), dw::DW_TAG_subprogram, &start.name, &function.symbol);
         let (file, subprogram) = (self.file(start), self.0.unit.get_mut(entry));
         subprogram.set(dw::DW_AT_external, Value::FlagPresent);
         subprogram.set(dw::DW_AT_decl_file, Value::FileIndex(Some(file)));
@@ -55,14 +55,14 @@ impl Dwarf {
         self.add_inlined_calls(entry, piece, function, &rows);
     }
 
-    fn function(&mut self, parent: UnitEntryId, tag: dw::DwTag, within: &Location) -> UnitEntryId {
+    fn function(&mut self, parent: UnitEntryId, tag: dw::DwTag, name: &str, symbol: &str) -> UnitEntryId {
         let id = self.0.unit.add(parent, tag);
         let entry = self.0.unit.get_mut(id);
-        let is_rust = rustc_demangle::try_demangle(&within.symbol).is_ok();
-        let name = if is_rust { demangle(&within.symbol) } else { printable(&within.name) };
+        let is_rust = rustc_demangle::try_demangle(symbol).is_ok();
+        let name = if is_rust { demangle(symbol) } else { printable(name) };
         entry.set(dw::DW_AT_name, Value::String(name.into()));
-        if !is_rust && within.symbol.starts_with("_Z") {
-            entry.set(dw::DW_AT_linkage_name, Value::String(printable(&within.symbol).into()));
+        if !is_rust && symbol.starts_with("_Z") {
+            entry.set(dw::DW_AT_linkage_name, Value::String(printable(symbol).into()));
         }
         id
     }
@@ -91,7 +91,7 @@ impl Dwarf {
             let mut parent = top;
             for &[within, call] in chain.array_windows().rev() {
                 let (entry, ranges) = calls.entry(call).or_insert_with(|| {
-                    let id = self.function(parent, dw::DW_TAG_inlined_subroutine, within);
+                    let id = self.function(parent, dw::DW_TAG_inlined_subroutine, &within.name, &within.symbol);
                     let (file, entry) = (self.file(call), self.0.unit.get_mut(id));
                     entry.set(dw::DW_AT_call_file, Value::FileIndex(Some(file)));
                     entry.set(dw::DW_AT_call_line, Value::Udata(call.line.into()));

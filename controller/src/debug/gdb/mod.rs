@@ -11,7 +11,7 @@ use std::process::{Child, Command};
 use std::time::Duration;
 use std::{fs, io, thread};
 
-use farjit_protocol::{Region, RemoteAddr, Request};
+use farjit_protocol::{Region, Request};
 use nix::sys::signal::SigSet;
 use tempfile::TempDir;
 
@@ -70,7 +70,7 @@ impl Engine {
         for piece in pieces {
             let Some(function) = self.retrace(piece.function) else { continue };
             dwarf.add(&piece, &function, &recompiler.origins(&piece, &function));
-            let stub: RemoteAddr =
+            let stub =
                 self.link(&mut self.state(), |linker, host, writes| linker.address(piece.function, host, writes))?;
             code.push(Code { region: Region { start: stub, size: STUB_BYTES }, symbol: None });
             let symbol = Some(printable(&function.symbol));
@@ -100,7 +100,10 @@ impl Session {
         fs::write(&script_path, [&script, SCRIPT.as_bytes()].concat())?;
 
         let mut command = Command::new("gdb");
-        command.args(["-quiet", "-p", &process.to_string(), "-x"]).arg(script_path).args(arguments);
+        command
+            .args(["-quiet", "-iex", "set print symbol-loading off", "-p", &process.to_string(), "-x"])
+            .arg(script_path)
+            .args(arguments);
         // A controller that relays signals has them blocked, and gdb would inherit that.
         let blocked = SigSet::empty().thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_SETMASK)?;
         let spawned = command.spawn();
