@@ -7,6 +7,7 @@ mod support;
 mod faults;
 mod identities;
 mod latency;
+mod library;
 mod machine;
 #[path = "../command/native.rs"]
 mod native;
@@ -23,6 +24,7 @@ fn main() {
         faults::trials,
         identities::trials,
         latency::trials,
+        library::trials,
         programs::trials,
         pull::trials,
         push::trials,

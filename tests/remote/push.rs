@@ -12,6 +12,7 @@ use crate::machine::{EXECUTOR, Machine, executor, processes_in};
 use crate::support::{FARJIT, Running, Scratch, finish, wait_until};
 
 trials![
+    the_executors_binary_holds_no_compiler,
     arguments_and_streams_travel_and_only_named_variables,
     the_program_runs_in_the_listeners_folder,
     megabytes_pass_through_unchanged,
@@ -29,6 +30,13 @@ trials![
     a_transport_that_fails_or_hangs_is_an_error,
     a_listener_at_its_limit_is_busy,
 ];
+
+fn the_executors_binary_holds_no_compiler() {
+    let mentions = |binary, name: &str| memchr::memmem::find(&fs::read(binary).unwrap(), name.as_bytes()).is_some();
+    for compiler in ["cranelift_codegen", "farjit_ir", "farjit_link"] {
+        assert!(mentions(FARJIT, compiler) && !mentions(EXECUTOR, compiler), "{compiler}");
+    }
+}
 
 fn arguments_and_streams_travel_and_only_named_variables() {
     let (here, machine) = (Scratch::with_fixture("echo"), Machine::listening(""));
