@@ -65,8 +65,8 @@ impl Locations {
 
     /// `points` are in the order of their offsets.
     pub(crate) fn new(nodes: &dyn Nodes, subprogram: u64, points: impl Iterator<Item = (u32, Point)>) -> Self {
-        let (texts, paths, scopes, call_indices, calls) = Default::default();
-        let mut resolver = Resolver { nodes, texts, paths, scopes, call_indices, calls };
+        let (read, texts, paths, scopes, call_indices, calls) = Default::default();
+        let mut resolver = Resolver { nodes, read, texts, paths, scopes, call_indices, calls };
         let instructions = points.filter_map(|(offset, point)| Some((offset, resolver.locate(point)?))).collect();
         Self { start: resolver.scope(subprogram), instructions, calls: resolver.calls }
     }
@@ -99,8 +99,9 @@ pub(crate) trait Nodes {
 /// Follows references, and remembers each answer so that the work is linear.
 struct Resolver<'a> {
     nodes: &'a dyn Nodes,
+    read: FxHashMap<u64, Option<Node>>,
     texts: FxHashMap<u64, Option<Arc<str>>>,
-    paths: FxHashMap<u64, Option<Arc<str>>>,
+    paths: FxHashMap<u64, Arc<str>>,
     scopes: FxHashMap<u64, Option<Location>>,
     call_indices: FxHashMap<u64, u32>,
     calls: Vec<Location>,
@@ -114,7 +115,7 @@ impl Resolver<'_> {
             if caller.is_some() {
                 break;
             }
-            let Node::Point(call) = self.nodes.node(number).filter(|_| unseen.len() < DEEPEST)? else { return None };
+            let Node::Point(call) = self.node(number).filter(|_| unseen.len() < DEEPEST)? else { return None };
             unseen.push((number, call));
             next = call.inlined_at;
         }
@@ -143,7 +144,7 @@ impl Resolver<'_> {
     fn search(&mut self, mut scope: u64) -> Option<Location> {
         let mut innermost_file = None;
         for _ in 0..DEEPEST {
-            match self.nodes.node(scope)? {
+            match self.node(scope)? {
                 Node::Block { parent, file } => (scope, innermost_file) = (parent, innermost_file.or(file)),
                 Node::Subprogram { name, symbol, file, line } => {
                     let (name, symbol) = (self.text(name.or(symbol)?)?, self.text(symbol.or(name)?)?);
@@ -156,17 +157,18 @@ impl Resolver<'_> {
         None
     }
 
+    fn node(&mut self, number: u64) -> Option<Node> {
+        *self.read.entry(number).or_insert_with(|| self.nodes.node(number))
+    }
+
     fn text(&mut self, number: u64) -> Option<Arc<str>> {
         self.texts.entry(number).or_insert_with(|| self.nodes.string(number).map(Into::into)).clone()
     }
 
     fn path(&mut self, file: u64) -> Option<Arc<str>> {
-        let join = || {
-            let Node::File { name, folder } = self.nodes.node(file)? else { return None };
-            let folder = folder.and_then(|folder| self.nodes.string(folder)).unwrap_or_default();
-            let path = Path::new(&folder).join(self.nodes.string(name?)?);
-            Some(path.to_str().filter(|path| path.len() <= LONGEST_PATH)?.into())
-        };
-        self.paths.entry(file).or_insert_with(join).clone()
+        let Node::File { name, folder } = self.node(file)? else { return None };
+        let (name, folder) = (self.text(name?)?, folder.and_then(|folder| self.text(folder)).unwrap_or_default());
+        let join = || Path::new(&*folder).join(&*name).to_string_lossy().into();
+        (folder.len() + name.len() <= LONGEST_PATH).then(|| self.paths.entry(file).or_insert_with(join).clone())
     }
 }

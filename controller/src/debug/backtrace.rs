@@ -19,10 +19,12 @@ type Found = BTreeMap<RemoteAddr, Vec<Frame>>;
 impl Engine {
     /// Explains the executor's death by `signal`. The state must not be locked.
     pub fn crash(&self, signal: i32) -> Crash {
-        self.executor.crash(signal).map_or(Crash::by(signal), |record| self.explain(signal, record))
+        self.explain_crash(signal, self.executor.crash(signal))
     }
 
-    fn explain(&self, signal: i32, mut record: CrashRecord) -> Crash {
+    /// For any process that ran this engine's code. The state must not be locked.
+    pub fn explain_crash(&self, signal: i32, record: Option<CrashRecord>) -> Crash {
+        let mut record = record.unwrap_or_default();
         let is_full = record.frames.len() >= CrashRecord::MOST_FRAMES;
         record.frames.truncate(CrashRecord::MOST_FRAMES);
         let mut found = self.program_frames(&record.frames);

@@ -65,11 +65,6 @@ impl Frame {
 }
 
 impl Crash {
-    /// A death of which only the signal is known.
-    pub(crate) fn by(signal: i32) -> Self {
-        Self { signal, address: None, is_stack_overflow: false, frames: Vec::new(), is_cut_short: false }
-    }
-
     /// The length of the cycle that the frames from `start` on go round, and how many more times they do.
     fn cycle(&self, start: usize) -> Option<(usize, usize)> {
         (1..=LONGEST_CYCLE).find_map(|length| {

@@ -3,11 +3,15 @@
 use std::ops::Range;
 
 use memchr::memmem;
+use rustc_hash::FxHashMap;
 
 use super::Reader;
 use super::lexer::Lexer;
 use crate::locations::{Node, Nodes, Point};
 use crate::{GlobalId, Locations, Module, Result};
+
+/// Nodes can lie within each other, so without a bound reading them all would be quadratic.
+const LONGEST_NODE: usize = 32 << 10;
 
 impl Reader {
     pub(super) fn read_locations(&self, module: &Module, function: GlobalId) -> Result<Locations> {
@@ -21,8 +25,10 @@ impl Reader {
             return Ok(Locations::in_text(module.file_name(), module.name(function), line(whole.start), lines));
         };
         let ends = offsets().skip(1).map(|offset| offset as usize).chain([whole.end]);
+        let mut read = FxHashMap::default();
         let points = offsets().zip(ends).filter_map(|(offset, end)| {
-            let Node::Point(point) = self.node(self.attached(offset as usize..end)?)? else { return None };
+            let number = self.attached(offset as usize..end)?;
+            let Node::Point(point) = (*read.entry(number).or_insert_with(|| self.node(number)))? else { return None };
             Some((offset, point))
         });
         Ok(Locations::new(self, subprogram, points))
@@ -36,7 +42,7 @@ impl Reader {
     }
 
     fn lexer(&self, start: usize) -> Lexer<'_> {
-        Lexer::new(&self.file, start..self.file.bytes().len())
+        Lexer::new(&self.file, start..self.file.bytes().len().min(start + LONGEST_NODE))
     }
 
     /// Takes `!12`, or a node that is written in place.
