@@ -32,7 +32,7 @@ trials![
 ];
 
 fn the_executors_binary_holds_no_compiler() {
-    let mentions = |binary, name: &str| memchr::memmem::find(&fs::read(binary).unwrap(), name.as_bytes()).is_some();
+    let mentions = |binary, name: &str| String::from_utf8_lossy(&fs::read(binary).unwrap()).contains(name);
     for compiler in ["cranelift_codegen", "farjit_ir", "farjit_link"] {
         assert!(mentions(FARJIT, compiler) && !mentions(EXECUTOR, compiler), "{compiler}");
     }
