@@ -169,6 +169,7 @@ impl Linker {
     /// Lays out `roots`, the units that loaded code awaits, and all that they refer to. It writes what cannot wait:
     /// objects, and writable variables. Imports must have been bound. After a failure all those units stay broken.
     pub fn load_units(&mut self, roots: &[UnitId], host: &mut dyn Host, writes: &mut Writes) -> Result<Loaded> {
+        self.memory.settle(host)?;
         let loaded = self.program.begin_load(roots).and_then(|units| {
             let loaded = self.load_bound(&units, host, writes)?;
             let mended = self.mend(writes)?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use farjit_codegen::backend::Tiering;
 use farjit_link::{Artifact, Linker, Output, SectionKind, UnitId};
-use farjit_protocol::{Protection, RemoteAddr};
+use farjit_protocol::{Protection, RemoteAddr, TargetInfo};
 
 use crate::compile::Pipeline;
 use crate::engine::Engine;
@@ -88,6 +88,11 @@ impl Jit {
     /// object is finalized.
     pub fn keep_all_sections(&self, keeps: bool) {
         self.engine.state().linker.program_mut().keep_all_sections(keeps);
+    }
+
+    /// The executor's kind of machine, with the page size that chosen addresses must be multiples of.
+    pub fn target(&self) -> Result<&TargetInfo> {
+        Ok(&self.engine.executor.handshake()?.target)
     }
 
     fn unit_in(&self, wanted: ModuleState, module: &ModuleHandle, step: &str) -> Result<UnitId> {
