@@ -91,6 +91,17 @@ pub fn bind_imports(program: &mut Program, target: Target<'_>, stats: &Stats) ->
     Ok(program.bind_imports(&ask(target.executor, requests, stats)?)?)
 }
 
+/// Whether the next look-up asks for more than what the compilers and the linker call unasked.
+pub fn has_own_imports(program: &Program) -> bool {
+    let is_ours = |name: &[u8]| {
+        name.starts_with(b"__cxa_at")
+            || name == b"__register_atfork"
+            || runtime::NAMES.iter().any(|it| it.as_bytes() == name)
+    };
+    let is_own = |request: &Request| matches!(request, Request::LookUp(names) if !names.iter().all(|name| is_ours(name.to_bytes())));
+    program.look_ups().iter().any(is_own)
+}
+
 /// One round trip of set-up.
 pub fn ask(executor: &dyn Supervisor, requests: Vec<Request>, stats: &Stats) -> protocol::Result<Vec<Reply>> {
     stats.add(Count::SetUpTrips, 1);

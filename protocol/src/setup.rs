@@ -57,6 +57,8 @@ pub enum Request {
     Checkpoint,
     /// Writes out what the C library holds for standard output and standard error.
     Flush,
+    /// Asks whether any thread or process that the program started may be alive, answered by [`Reply::HasGuests`].
+    FindGuests,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -74,6 +76,7 @@ pub enum Reply {
     /// One for each name, in order.
     ThreadLocals(Vec<Option<ThreadLocal>>),
     Reserved(RemoteAddr),
+    HasGuests(bool),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

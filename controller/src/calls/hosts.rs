@@ -12,7 +12,7 @@ use slab::Slab;
 use super::conversation::{Conversation, Failures};
 use super::lanes::{Route, Ticket};
 use super::{HostFunction, lock};
-use crate::engine::{Engine, become_guest};
+use crate::engine::{Engine, State, become_guest};
 use crate::{Error, Jit, ModuleHandle, Result};
 
 /// As much as a main thread has, since a host function cannot choose the thread that it runs on.
@@ -100,7 +100,8 @@ impl Jit {
         precedence: Precedence,
     ) -> Result<ModuleHandle> {
         let (table, _turn) = (&self.engine.calls.hosts.table, self.engine.turns.take());
-        let (number, address) = self.engine.host_stub(function)?;
+        self.engine.calls.hosts.drop_released();
+        let (number, address) = self.engine.host_stub(&mut self.engine.state(), function)?;
         let added = self.add_address(name, address, precedence);
         let mut table = lock(table);
         match &added {
@@ -115,18 +116,17 @@ impl Jit {
 }
 
 impl Engine {
-    /// Gives the number and address of code that calls `function`. The state must not be locked.
+    /// Gives the number and address of code that calls `function`.
     pub(crate) fn host_stub<Shape, F: HostFunction<Jit, Shape>>(
         self: &Arc<Self>,
+        state: &mut State,
         function: F,
     ) -> Result<(usize, RemoteAddr)> {
         let closure: Closure = Arc::new(move |jit, arguments| function.call(jit, arguments));
         let hosts = &self.calls.hosts;
-        hosts.drop_released();
         let entry = hosts.entry.get_or_init(|| self.library_symbol(HostStub::ENTRY)).clone()?;
         self.open_door()?;
 
-        let state = &mut *self.state();
         let table = &mut *lock(&hosts.table);
         let number = table.closures.vacant_key();
         let code = HostStub { entry, function: number as u32, stack_words: F::stack_words() }.encode();

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use farjit_link::Callback;
-use farjit_protocol::{Event, ExitStatus, TrampolineId, Writes};
+use farjit_protocol::{Event, ExitStatus, TrampolineId};
 
-use super::{Engine, State};
+use super::Engine;
 use crate::compile::Pipeline;
 use crate::stats::{Count, Phase};
 use crate::threads::compiler_thread;
@@ -16,6 +16,7 @@ impl Engine {
     /// Has a thread answer the executor from now on. Code may run only after this.
     pub fn listen(self: &Arc<Self>) -> Result<()> {
         let start = || {
+            self.state().failed.service = Arc::downgrade(self);
             let engine = Arc::clone(self);
             let thread = compiler_thread().spawn(move || engine.serve_while(|| true));
             thread.map(drop).map_err(|error| Error::io("start a thread", error))
@@ -85,16 +86,6 @@ impl Engine {
                 self.run_callback(trampoline);
             }
             Some(Callback::Client) | None => tracing::debug!(?trampoline, "the trampoline needs no answer"),
-        }
-    }
-
-    /// Reports `error`, once, and sends those who call `trampoline` to the error handler.
-    pub(super) fn refuse(&self, state: &mut State, trampoline: TrampolineId, error: &Error) {
-        // The link is down, which whoever waits for the executor reports.
-        let is_lost = matches!(error, Error::Executor(_)) && self.executor.write(&Writes::default()).is_err();
-        if !is_lost && state.failed.insert(trampoline) {
-            self.report(error);
-            self.patch(state, |linker, writes| linker.fail(trampoline, writes));
         }
     }
 

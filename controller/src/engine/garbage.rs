@@ -4,13 +4,20 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use farjit_link::UnitId;
+use farjit_protocol::{Reply, Request};
 
 use super::epochs::Epoch;
 use super::{Engine, State};
 
 /// What waits to be freed, oldest first. That order keeps a unit for as long as any that was retired before it.
 #[derive(Default)]
-pub struct Garbage(VecDeque<Waiting>);
+pub struct Garbage {
+    waiting: VecDeque<Waiting>,
+    /// Whether the program has reached a library, without which it can start no thread or process.
+    pub may_have_guests: bool,
+    /// Whether it had any when the executor was last asked, which is not done again until there is more garbage.
+    has_guests: bool,
+}
 
 struct Waiting {
     epoch: Epoch,
@@ -59,15 +66,25 @@ impl Engine {
         units: Vec<UnitId>,
         release: impl FnOnce(&Self, &mut State) + Send + 'static,
     ) {
-        state.garbage.0.push_back(Waiting { epoch: self.epochs.now(), units, release: Box::new(release) });
+        state.garbage.has_guests = false;
+        state.garbage.waiting.push_back(Waiting { epoch: self.epochs.now(), units, release: Box::new(release) });
         self.collect(state);
     }
 
     pub(super) fn collect(&self, state: &mut State) {
-        while let Some(due) = state.garbage.0.pop_front_if(|waiting| {
+        let is_due = |waiting: &&Waiting| {
             self.epochs.has_passed(waiting.epoch) && !waiting.units.iter().any(|&unit| state.modules.is_in_use(unit))
-        }) {
-            (due.release)(self, state);
+        };
+        let garbage = &mut state.garbage;
+        let due = if garbage.has_guests { 0 } else { garbage.waiting.iter().take_while(is_due).count() };
+        // The question comes second, since a call may start a thread just before it ends.
+        if due > 0 && garbage.may_have_guests && self.listening.get().is_some() {
+            let replies = self.executor.ask(vec![Request::FindGuests]);
+            garbage.has_guests = matches!(replies.as_deref(), Ok([Reply::HasGuests(true)]));
+        }
+        if !garbage.has_guests {
+            let due: Vec<_> = garbage.waiting.drain(..due).collect();
+            due.into_iter().for_each(|waiting| (waiting.release)(self, state));
         }
     }
 }

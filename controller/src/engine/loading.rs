@@ -116,6 +116,7 @@ impl Engine {
 
     pub fn add_library(self: &Arc<Self>, library: &Path) -> Result<()> {
         libraries::ask(&*self.executor, vec![libraries::load(library)], &self.stats)?;
+        self.state().garbage.may_have_guests = true;
         self.state().linker.program_mut().look_again();
         self.finalize(&[])
     }
@@ -139,6 +140,7 @@ impl Engine {
     fn link_units(&self, units: &[UnitId]) -> Result<Loaded> {
         let state = &mut *self.state();
         self.pull_members(state)?;
+        state.garbage.may_have_guests |= libraries::has_own_imports(state.linker.program());
         libraries::import(state.linker.program_mut(), self.target(), &self.stats)?;
         let program = state.linker.program();
         let new: Vec<_> = units.iter().copied().filter(|&unit| !program.is_loaded(unit)).collect();

@@ -73,6 +73,7 @@ impl Engine {
             None if self.options.library_symbols => self.library_symbol(name)?,
             None => return Err(Error::NotFound(name.into())),
         };
+        self.state().garbage.may_have_guests = true;
         Ok(Symbol { address, liveness: Liveness::default(), declared: Declared::Unknown })
     }
 

@@ -9,6 +9,7 @@ mod checkpoint;
 mod counters;
 mod epochs;
 mod events;
+mod failures;
 mod functions;
 mod garbage;
 mod guesses;
@@ -33,13 +34,14 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use farjit_codegen::runtime;
 use farjit_executor::allowed_cpus;
 use farjit_link::{Linker, Program, SymbolRef, UnitId};
-use farjit_protocol::{CpuFeatures, Supervisor, TrampolineId, Writes};
-use rustc_hash::{FxHashMap, FxHashSet};
+use farjit_protocol::{CpuFeatures, Supervisor, Writes};
+use rustc_hash::FxHashMap;
 
 use self::background::Background;
 pub use self::checkpoint::Checkpoint;
 use self::counters::Snapshot;
 use self::epochs::Epochs;
+use self::failures::Failures;
 use self::functions::Record;
 use self::garbage::Garbage;
 use self::hooks::Hooks;
@@ -110,8 +112,7 @@ pub struct State {
     functions: FxHashMap<SymbolRef, Record>,
     /// How many threads wait for another's compile.
     waiting: usize,
-    /// The trampolines that lead to the error handler.
-    failed: FxHashSet<TrampolineId>,
+    failed: Failures,
     background: Background,
     tiers: Tiers,
     snapshot: Option<Snapshot>,
@@ -139,7 +140,7 @@ impl Engine {
             writes: Writes::default(),
             functions: FxHashMap::default(),
             waiting: 0,
-            failed: FxHashSet::default(),
+            failed: Failures::default(),
             background: Background::default(),
             tiers: Tiers::default(),
             snapshot: None,

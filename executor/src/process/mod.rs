@@ -8,6 +8,7 @@ mod checkpoint;
 mod crash;
 mod exceptions;
 mod fork;
+mod guests;
 mod interpose;
 mod lazy;
 mod libraries;
@@ -187,6 +188,7 @@ fn serve(
         Request::AdmitDebugger { code_size } => tools::admit_debugger(code_size)?,
         // SAFETY: the controller sends this before any of its code runs.
         Request::AdmitProfiler => unsafe { tools::admit_profiler()? },
+        Request::FindGuests => return Ok(Reply::HasGuests(guests::exist())),
         Request::Flush => run::flush(),
         Request::Checkpoint => checkpoint::take()?,
         Request::OpenLane(lane) => service::open_lane(lane)?,

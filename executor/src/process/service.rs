@@ -11,7 +11,7 @@ use farjit_protocol::{Arguments, Callback, Error, FromLane, LaneId, RemoteAddr, 
 use nix::unistd::{Pid, gettid};
 
 use super::calling::{self, ArgumentRegisters, ResultRegisters};
-use super::{exceptions, memory, run, threads};
+use super::{exceptions, guests, memory, run, threads};
 use crate::lanes::{End, Lanes};
 use crate::{layout, sys};
 
@@ -48,8 +48,8 @@ pub(super) fn watch_for_forks() {
         FORKED.store(true, Relaxed);
     }
     static WATCHING: Once = Once::new();
-    // SAFETY: the handler only stores to an atomic.
-    WATCHING.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+    // SAFETY: the handlers take no lock and call none of the program.
+    WATCHING.call_once(|| _ = unsafe { libc::pthread_atfork(Some(guests::before_fork), None, Some(in_child)) });
 }
 
 /// Starts the thread of the control lane, on which none of the program's signal handlers may run.

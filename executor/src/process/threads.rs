@@ -4,7 +4,9 @@
 //! The executor stands in for the functions that start threads. A thread copies the initial bytes afresh as it joins
 //! the list, since the C library's copy may have been made before they last changed.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -13,10 +15,12 @@ use libc::{pthread_attr_t, pthread_key_t, pthread_t};
 use nix::errno::Errno;
 
 use super::crash::stacks;
+use super::guests::Guest;
 use super::{service, tls, x86_64};
 
 /// A C11 thread's function returns an `int`, in the same register.
 type Routine = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
+type Task = (Routine, *mut c_void, Option<Guest>);
 
 unsafe extern "C" {
     #[link_name = "pthread_create"]
@@ -35,6 +39,11 @@ const THRD_NOMEM: c_int = 3;
 /// The address of each thread's copy of the TLS reserve.
 static RESERVES: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
+thread_local! {
+    /// It has no destructor, which would run before those of the program's thread-locals.
+    static GUEST: ManuallyDrop<Cell<Option<Guest>>> = const { ManuallyDrop::new(Cell::new(None)) };
+}
+
 /// No listed thread can end, and no other can start to run the program, while this is held.
 pub(super) fn reserves() -> MutexGuard<'static, Vec<usize>> {
     RESERVES.lock().unwrap_or_else(PoisonError::into_inner)
@@ -49,7 +58,8 @@ pub(super) fn start(routine: extern "C-unwind" fn(*mut c_void) -> *mut c_void, a
     let mut thread = 0;
     // SAFETY: the routine is safe to call with any argument, and only a thread that was started is detached.
     unsafe {
-        match pthread_create(&mut thread, ptr::null(), routine, argument as *mut c_void) {
+        let create = |routine, argument| create_posix(&mut thread, ptr::null(), routine, argument);
+        match prepared(routine, argument as *mut c_void, None, create).unwrap_or(libc::EAGAIN) {
             0 => _ = libc::pthread_detach(thread),
             cause => return Err(Error::system("start a thread in the executor")(Errno::from_raw(cause))),
         }
@@ -64,14 +74,18 @@ pub(super) unsafe extern "C" fn pthread_create(
     argument: *mut c_void,
 ) -> c_int {
     // SAFETY: these are the caller's arguments for this very function, or a routine that passes them on.
-    prepared(routine, argument, |routine, argument| unsafe { create_posix(thread, attributes, routine, argument) })
-        .unwrap_or(libc::EAGAIN)
+    prepared(routine, argument, Some(Guest::new()), |routine, argument| unsafe {
+        create_posix(thread, attributes, routine, argument)
+    })
+    .unwrap_or(libc::EAGAIN)
 }
 
 pub(super) unsafe extern "C" fn thrd_create(thread: *mut pthread_t, routine: Routine, argument: *mut c_void) -> c_int {
     // SAFETY: these are the caller's arguments for this very function, or a routine that passes them on.
-    prepared(routine, argument, |routine, argument| unsafe { create_c11(thread, routine, argument) })
-        .unwrap_or(THRD_NOMEM)
+    prepared(routine, argument, Some(Guest::new()), |routine, argument| unsafe {
+        create_c11(thread, routine, argument)
+    })
+    .unwrap_or(THRD_NOMEM)
 }
 
 /// Has `create`, which gives zero on success, start a thread that is made ready before it runs `routine`. There is no
@@ -79,26 +93,31 @@ pub(super) unsafe extern "C" fn thrd_create(thread: *mut pthread_t, routine: Rou
 fn prepared(
     routine: Routine,
     argument: *mut c_void,
+    guest: Option<Guest>,
     create: impl FnOnce(Routine, *mut c_void) -> c_int,
 ) -> Option<c_int> {
     let stack = stacks::take()?;
     // SAFETY: nothing else uses the stack, and the new thread reads this before it adopts it.
-    unsafe { stack.cast::<(Routine, *mut c_void)>().write((routine, argument)) };
+    unsafe { stack.cast::<Task>().write((routine, argument, guest)) };
     let outcome = create(begin, stack);
     if outcome != 0 {
-        // SAFETY: there is no thread to take the stack.
-        unsafe { stacks::give_back(stack) };
+        // SAFETY: there is no thread to take the task or the stack.
+        unsafe {
+            stack.cast::<Task>().drop_in_place();
+            stacks::give_back(stack);
+        }
     }
     Some(outcome)
 }
 
 unsafe extern "C-unwind" fn begin(stack: *mut c_void) -> *mut c_void {
     // SAFETY: `prepared` took the stack for this thread alone, and wrote its task there.
-    let (routine, argument) = unsafe {
-        let task = stack.cast::<(Routine, *mut c_void)>().read();
+    let (routine, argument, guest) = unsafe {
+        let task = stack.cast::<Task>().read();
         stacks::adopt(stack);
         task
     };
+    GUEST.with(|own| own.set(guest));
     if service::is_serving() {
         let mut reserves = reserves();
         tls::renew_own_reserve();
@@ -116,6 +135,7 @@ pub(super) fn watch_for_exit() {
             reserves().retain(|&reserve| reserve != x86_64::tls_reserve());
         }
         service::leave();
+        GUEST.with(|own| own.set(None));
         stacks::release();
     }
     static KEY: OnceLock<pthread_key_t> = OnceLock::new();
