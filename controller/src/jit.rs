@@ -1,5 +1,7 @@
 //! The controller of one executor: adding modules to it, and finding what they define.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -7,9 +9,10 @@ use farjit_ir::Module;
 use farjit_ir::passes::incremental::Origin;
 use farjit_link::Namespace;
 
+use crate::compile::untrusted;
 use crate::engine::Engine;
 use crate::load::{Kind, Parsed};
-use crate::{Builder, Error, Input, ModuleHandle, Result, Stats, Symbol, compile_source};
+use crate::{Builder, Error, Input, ModuleHandle, Options, Result, Stats, Symbol, compile_source};
 
 /// The level at which [`Jit::add_file`] has source files compiled.
 const SOURCE_LEVEL: u8 = 2;
@@ -77,10 +80,7 @@ impl Jit {
 
     /// Adds a file of IR or an object. C, C++ and Rust source goes through the installed compiler first.
     pub fn add_file(&self, path: impl AsRef<Path>) -> Result<ModuleHandle> {
-        let (path, name) = (path.as_ref(), path.as_ref().display().to_string());
-        let compiled = compile_source(path, SOURCE_LEVEL, &self.engine.options)?;
-        let read = || std::fs::read(path).map_err(|error| Error::io(&format!("read {name}"), error));
-        self.add(Input::new(&name, compiled.map_or_else(read, Ok)?))
+        self.add(Input::from_file(path.as_ref(), &self.engine.options)?)
     }
 
     pub(crate) fn add_parsed(&self, parsed: Parsed) -> Result<ModuleHandle> {
@@ -116,6 +116,20 @@ impl Jit {
     /// What has been compiled so far, and how long each step took.
     pub fn stats(&self) -> &Stats {
         &self.engine.stats
+    }
+}
+
+impl Input {
+    pub(crate) fn from_file(path: &Path, options: &Options) -> Result<Self> {
+        let name = path.display().to_string();
+        let read = || -> io::Result<_> {
+            // One byte too many is enough to be refused.
+            let most = if options.untrusted { untrusted::MODULE_BYTES as u64 + 1 } else { u64::MAX };
+            let mut bytes = Vec::new();
+            File::open(path)?.take(most).read_to_end(&mut bytes).map(|_| bytes)
+        };
+        let read = || read().map_err(|error| Error::io(&format!("read {name}"), error));
+        Ok(Self::new(&name, compile_source(path, SOURCE_LEVEL, options)?.map_or_else(read, Ok)?))
     }
 }
 

@@ -2,16 +2,26 @@
 
 use std::os::unix::net::UnixListener;
 
-use crate::support::{Bystander, Folder};
+use farjit::{Plugin, PluginError};
+
+use crate::support::{ATTEMPTS, Bystander, Folder, attempt};
 
 /// The action, its object, the error that a program gets, and the system call for which a plugin is stopped.
 type Attempt<'a> = (&'a str, &'a str, &'a str, Option<&'a str>);
 
 #[track_caller]
 fn forbidden(folder: &Folder, attempts: &[Attempt]) {
-    for &(action, object, error, _call) in attempts {
+    let [confined, free] = [Plugin::builder(), Plugin::builder().without_sandbox()]
+        .map(|builder| builder.load_bytes("attempts.bc", ATTEMPTS.clone()).unwrap());
+    for &(action, object, error, call) in attempts {
         folder.run(&format!("--sandbox attempts.bc {action} {object}")).prints(error);
         folder.run(&format!("attempts.bc {action} {object}")).prints("done");
+
+        match (attempt(&confined.fresh().unwrap(), action, object), call) {
+            (Err(PluginError::Forbidden(made)), Some(call)) => assert_eq!(made.to_string(), call),
+            (outcome, _) => assert_eq!((outcome.unwrap().as_str(), call), (error, None)),
+        }
+        assert_eq!(attempt(&free.fresh().unwrap(), action, object).unwrap(), "done", "{action}");
     }
 }
 

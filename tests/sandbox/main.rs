@@ -2,8 +2,11 @@
 
 mod command;
 mod forbidden;
+mod limits;
 mod mock;
 mod modules;
+mod plugins;
+mod soaks;
 mod support;
 
 use std::fs::File;
@@ -22,7 +25,9 @@ fn the_promises_hold_for_an_ordinary_user() {
     // That user may have no way into the build folder, but can run what is open already.
     let farjit = support::inheritable(File::open(support::farjit_path()).unwrap());
     let mut again = Command::new("/proc/self/exe");
-    again.args(["forbidden::", "command::", "limits::"]).env(support::FARJIT_VARIABLE, support::path_of(&farjit));
+    again
+        .args(["forbidden::", "command::", "limits::", "plugins::", "--skip", "the_example"])
+        .env(support::FARJIT_VARIABLE, support::path_of(&farjit));
     let printed = support::finish(again.current_dir("/").uid(NOBODY).gid(NOBODY));
     assert!(printed.status == Some(0) && !printed.stdout.contains(" 0 passed"), "{}{}", printed.stdout, printed.stderr);
 }

@@ -6,12 +6,22 @@ use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 use std::{env, fs};
 
+use farjit::{Plugin, PluginError, RemoteAddr};
+use nix::errno::Errno;
 use tempfile::TempDir;
 
 pub const FARJIT_VARIABLE: &str = "FARJIT_UNDER_TEST";
 
 /// The bitcode of `programs/attempts.c`.
 pub static ATTEMPTS: LazyLock<Vec<u8>> = LazyLock::new(|| bitcode("c", include_str!("programs/attempts.c")));
+
+/// Has a plugin of [`ATTEMPTS`] try something, and gives what the program would print.
+pub fn attempt(plugin: &Plugin, action: &str, object: &str) -> Result<String, PluginError> {
+    let (action, object) = (plugin.share_str(action)?, plugin.share_str(object)?);
+    let error =
+        plugin.function::<(RemoteAddr, RemoteAddr), i32>("attempt")?.call((action.address(), object.address()))?;
+    Ok(if error == 0 { "done".into() } else { format!("{:?}", Errno::from_raw(error)) })
+}
 
 pub fn farjit_path() -> String {
     env::var(FARJIT_VARIABLE).unwrap_or(env!("CARGO_BIN_EXE_farjit").into())

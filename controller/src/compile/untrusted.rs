@@ -9,7 +9,7 @@ use farjit_ir::{Body, Error, Global, GlobalId, GlobalKind, Module, Result, Type,
 use crate::{Options, Stats};
 
 /// A file, and a module's initialised data.
-const MODULE_BYTES: usize = 64 << 20;
+pub const MODULE_BYTES: usize = 64 << 20;
 /// The text or bitcode of one function.
 const FUNCTION_BYTES: usize = 8 << 20;
 /// The words, lanes and members that one function's instructions read and write, before it is lowered.

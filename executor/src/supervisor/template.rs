@@ -7,8 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use farjit_protocol::{
-    Arguments, Breach, Error, ExitStatus, FromLane, LaneId, Region, RemoteAddr, Reply, Request, Result, Supervisor,
-    ToLane,
+    Arguments, Error, ExitStatus, FromLane, LaneId, Region, RemoteAddr, Reply, Request, Result, Supervisor, ToLane,
 };
 use nix::fcntl::SealFlag;
 
@@ -42,11 +41,6 @@ impl Template {
     /// For loading and initialising it.
     pub fn supervisor(&self) -> Arc<dyn Supervisor> {
         Arc::clone(&self.supervisor) as _
-    }
-
-    /// Stops the template if `work` is not done by `deadline`.
-    pub fn until<T>(&self, deadline: Option<Instant>, work: impl FnOnce() -> T) -> T {
-        self.guard().until(deadline, work)
     }
 
     /// What it has written since this was last asked.
@@ -169,17 +163,9 @@ impl Instance {
         self.ward.take_output()
     }
 
-    /// Kills it, without waiting. With a `breach`, that is how it will be said to have ended.
-    pub fn stop(&self, breach: Option<Breach>) {
-        match breach {
-            Some(breach) => self.ward.stop(breach),
-            None => _ = self.ward.child.signal(libc::SIGKILL),
-        }
-    }
-
-    /// How it ended, if it has.
-    pub fn ending(&self) -> Option<&Result<ExitStatus>> {
-        self.line.ending.get()
+    /// Kills it, without waiting.
+    pub fn stop(&self) {
+        _ = self.ward.child.signal(libc::SIGKILL);
     }
 
     /// An instance whose main thread has gone is of no more use, so it is ended.
@@ -187,13 +173,13 @@ impl Instance {
         if error != Error::Disconnected {
             return error;
         }
-        self.stop(None);
+        self.stop();
         self.line.ending.wait().clone().map_or_else(|error| error, Error::Ended)
     }
 }
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        self.stop(None);
+        self.stop();
     }
 }

@@ -50,6 +50,12 @@ static int spawn(void) {
     return error ? error : outcome(waitpid(child, 0, 0));
 }
 
+// Lets go again, so that another can try.
+static int trace(int process) {
+    if (ptrace(PTRACE_SEIZE, process, 0, 0) || ptrace(PTRACE_INTERRUPT, process, 0, 0)) return errno;
+    return outcome(waitpid(process, 0, __WALL) < 0 ? -1 : ptrace(PTRACE_DETACH, process, 0, 0));
+}
+
 // Stores the byte that is there already.
 static int change_code(void) {
     volatile char *code = (char *)getsid;
@@ -129,7 +135,7 @@ int attempt(const char *action, const char *object) {
     IS("signal") return outcome(kill(number, SIGURG));
     IS("signal-thread") return outcome(tgkill(number, number, SIGURG));
     IS("signal-by-io") return outcome(fcntl(1, F_SETOWN, number));
-    IS("trace") return outcome(ptrace(PTRACE_SEIZE, number, 0, 0));
+    IS("trace") return trace(number);
     IS("limit-other") return outcome(prlimit(number, RLIMIT_CORE, &(struct rlimit){0, 0}, 0));
     IS("type") return outcome(ioctl(0, TIOCSTI, "x"));
     IS("map-code") return outcome((long)map(4096, PROT_READ | PROT_EXEC, MAP_PRIVATE));

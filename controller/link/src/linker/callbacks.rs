@@ -31,6 +31,14 @@ impl Linker {
         })
     }
 
+    /// What loaded code would fail with, if it reached each thing that could not be linked.
+    pub fn traps(&self) -> impl Iterator<Item = &Error> {
+        self.functions.trampolines().filter_map(|(_, purpose)| match purpose {
+            Purpose::Fail(error) => Some(&**error),
+            _ => None,
+        })
+    }
+
     /// Sends whoever calls a trampoline to the executor's error handler.
     pub fn fail(&self, trampoline: TrampolineId, writes: &mut Writes) {
         self.functions.lazy_calls.fail(trampoline, writes);

@@ -154,13 +154,11 @@ impl Guard {
         self.executor().map_or(status, |executor| executor.explain(status))
     }
 
+    /// Stops the executor if `wait` lasts longer than a reply may, which is what ends the wait.
     pub(super) fn awaiting_reply<T>(&self, wait: impl FnOnce() -> T) -> T {
-        self.until(self.post.limits.reply.and_then(|time| Instant::now().checked_add(time)), wait)
-    }
-
-    /// Stops the executor if `wait` lasts past `deadline`, which is what ends the wait.
-    pub(super) fn until<T>(&self, deadline: Option<Instant>, wait: impl FnOnce() -> T) -> T {
-        let Some(deadline) = deadline else { return wait() };
+        let Some(deadline) = self.post.limits.reply.and_then(|time| Instant::now().checked_add(time)) else {
+            return wait();
+        };
         lock(&self.post.deadlines).push(deadline);
         self.post.ring();
         let outcome = wait();

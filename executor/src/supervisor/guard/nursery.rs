@@ -110,13 +110,13 @@ impl Post {
         &self,
         listener: &Listener,
         call: &Call,
-        child: Child,
+        child: nix::Result<Child>,
         enrol: impl FnOnce(Arc<Ward>) -> nix::Result<()>,
     ) {
         let mut nursery = lock(&self.nursery);
         let Stage::Wanted { birth, .. } = std::mem::take(&mut nursery.stage) else { return };
         let welcome = |Birth { memory, output, belongings }| -> nix::Result<_> {
-            let ward = Arc::new(Ward::new(child, belongings));
+            let ward = Arc::new(Ward::new(child?, belongings));
             let mut gifts = [memory.as_fd()].into_iter().chain(output.as_ref().map(AsFd::as_fd));
             // With no rights to them, another instance cannot open these through `/proc`, which Landlock would allow.
             gifts.try_for_each(|file| fchmod(file, Mode::empty()).and_then(|()| listener.give(call, file)))?;

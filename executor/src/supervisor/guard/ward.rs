@@ -32,7 +32,7 @@ impl Ward {
         Self { child, belongings, breach: OnceLock::new() }
     }
 
-    pub(in crate::supervisor) fn stop(&self, breach: Breach) {
+    pub(super) fn stop(&self, breach: Breach) {
         _ = self.breach.set(breach);
         _ = self.child.signal(libc::SIGKILL);
     }

@@ -140,7 +140,8 @@ impl Watch {
         // Only the first thread of a process can be opened as a child, so no other can pass for a copy.
         if call.is(Sysno::prctl, &[libc::PR_SET_PDEATHSIG, libc::SIGKILL])
             && !self.wards.contains_key(&call.thread)
-            && let Ok(child) = Child::open(call.thread)
+            && let child = Child::open(call.thread)
+            && !matches!(child, Err(Errno::EINVAL | Errno::ENOENT))
             && lock(&post.nursery).awaits_copy()
         {
             return post.adopt(listener, call, child, |ward| self.enrol(ward));
