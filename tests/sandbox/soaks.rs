@@ -1,8 +1,8 @@
 //! Instances that come and go, or go wrong, must leave nothing behind. `FARJIT_ROUNDS` sets how many.
 
 use std::sync::mpsc;
-use std::{fs, thread};
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use farjit::{Plugin, PluginError, PluginLimits, RemoteAddr};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
