@@ -87,6 +87,11 @@ pub trait Supervisor: Send + Sync {
         Err(no_checkpoints())
     }
 
+    /// Fails, with the reason, if a checkpoint has been lost.
+    fn check_checkpoint(&self, _checkpoint: CheckpointId) -> Result<()> {
+        Err(no_checkpoints())
+    }
+
     /// Kills the executor if it lives, and puts a copy of the checkpoint in its place, with the same shared memory and
     /// no lane open but the main and control lanes. No other thread may use a lane meanwhile. The checkpoint stays.
     fn roll_back(&self, _checkpoint: CheckpointId) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use farjit_protocol::{Arguments, CheckpointId};
+use farjit_protocol::{Arguments, CheckpointId, Request};
 
 use super::Engine;
 use super::garbage::Pin;
@@ -44,7 +44,7 @@ impl Jit {
         let engine = &self.engine;
         let _turn = engine.turns.take();
         let pin = engine.pin_owned();
-        let id = engine.journal.checkpoint(&*engine.executor)?;
+        let id = engine.with_idle_executor(|| Ok(engine.journal.checkpoint(&*engine.executor)?))?;
         Ok(Checkpoint { engine: Arc::clone(engine), id, _pin: pin })
     }
 
@@ -59,7 +59,10 @@ impl Jit {
             return Err(Error::Stale);
         }
         let _turn = engine.turns.take();
-        let since = engine.journal.roll_back(&*engine.executor, checkpoint.id)?;
+        engine.journal.check(&*engine.executor, checkpoint.id)?;
+        // What has been printed stays printed. This fails only if the executor has ended.
+        _ = engine.executor.ask(vec![Request::Flush]);
+        let since = engine.replacing_executor(|| Ok(engine.journal.roll_back(&*engine.executor, checkpoint.id)?))?;
         engine.discard_where_possible(since.added);
         let mut survivors = since.constructors.into_iter().filter(|(module, _)| module.liveness.check().is_ok());
         survivors.try_for_each(|(_, constructor)| engine.call(constructor, Arguments::default()).map(drop))

@@ -70,11 +70,13 @@ impl Journal {
         Ok(id)
     }
 
+    pub fn check(&self, executor: &dyn Supervisor, id: CheckpointId) -> Result<()> {
+        self.book().mark(id).and_then(|_| executor.check_checkpoint(id))
+    }
+
     pub fn roll_back(&self, executor: &dyn Supervisor, id: CheckpointId) -> Result<Since> {
         let book = self.book();
-        let lost =
-            || Error::Refused("the checkpoint is lost: a module in it has been removed or destroyed since".into());
-        let mark = *book.marks.get(&id).ok_or_else(lost)?;
+        let mark = book.mark(id)?;
         executor.roll_back(id)?;
         let mut since = Since::default();
         for change in book.changes.range((mark - book.dropped) as usize..) {
@@ -140,6 +142,11 @@ impl Journal {
 impl Book {
     fn end(&self) -> u64 {
         self.dropped + self.changes.len() as u64
+    }
+
+    fn mark(&self, id: CheckpointId) -> Result<u64> {
+        let lost = || Error::Refused("the checkpoint is lost: a module in it has been removed or destroyed".into());
+        self.marks.get(&id).copied().ok_or_else(lost)
     }
 
     fn forget(&mut self, id: CheckpointId) {

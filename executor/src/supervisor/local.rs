@@ -344,6 +344,10 @@ impl Supervisor for LocalSupervisor {
         self.state.checkpoints.take(&self.state.memory()?.mailbox().forked, ask).map_err(|error| self.explain(error))
     }
 
+    fn check_checkpoint(&self, checkpoint: CheckpointId) -> Result<()> {
+        self.state.checkpoints.check(checkpoint)
+    }
+
     fn roll_back(&self, checkpoint: CheckpointId) -> Result<()> {
         let (State { checkpoints, switchboard, .. }, memory) = (&*self.state, self.state.memory()?);
         checkpoints.check(checkpoint)?;

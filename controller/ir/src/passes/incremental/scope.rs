@@ -108,6 +108,11 @@ impl Scope {
         self.globals.get(name)?.last()
     }
 
+    /// Every module's definition of a name, hidden or not.
+    pub fn definitions(&self, name: &[u8]) -> impl Iterator<Item = &Entry> {
+        self.globals.get(name).into_iter().flatten().filter(|entry| entry.reach != Reach::Declared)
+    }
+
     /// Every name, in no order.
     pub fn names(&self) -> impl Iterator<Item = (&[u8], &Entry)> {
         self.globals.iter().filter_map(|(name, entries)| Some((&**name, entries.last()?)))
