@@ -1,7 +1,24 @@
 //! An out-of-process JIT for LLVM IR and native objects.
 //!
-//! A [`Jit`] is the controller of one executor. It links the files that it is given, starts the program there, and
-//! compiles each function when it is wanted.
+//! A [`Jit`] compiles in this process and runs the code in another, the executor. A crash there is an [`Error`] here.
+//! The executor is this program executed again, so there is nothing else to install.
+//!
+//! ```
+//! let jit = farjit::Jit::new()?;
+//! let module = jit.add_ir("twice.ll", "define i32 @twice(i32 %x) { %y = shl i32 %x, 1  ret i32 %y }")?;
+//! assert_eq!(jit.function::<i32, i32>("twice")?.call(21)?, 42);
+//! jit.remove(&module)?;
+//! # Ok::<(), farjit::Error>(())
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Choose tiers, a cache or the executor | [`Builder`], [`Options`], [`ObjectCache`] |
+//! | Add code | [`Jit::add_ir`], [`Jit::add_file`], [`Jit::add_library`] |
+//! | Call it, and be called back | [`Jit::function`], [`Jit::run_main`], [`Jit::define_host`] |
+//! | Change it while it runs | [`Jit::replace`], [`Jit::remove`] |
+//! | Run a whole program as if it were native | [`Builder::run`] |
+//! | Test it | [`testing`] |
 #![forbid(unsafe_code)]
 
 mod builder;
@@ -21,8 +38,10 @@ mod load;
 mod options;
 mod plugin;
 mod program;
+mod run_main;
 mod speculation;
 mod stats;
+pub mod testing;
 mod threads;
 mod tools;
 
