@@ -85,7 +85,7 @@ pub fn build(folder: &Path, names: &[String], llvm: &Path) -> Result<()> {
 }
 
 /// Runs a tool, and returns what it prints.
-fn run(command: &mut Command) -> Result<String> {
+pub fn run(command: &mut Command) -> Result<String> {
     let output =
         command.stderr(Stdio::inherit()).output().map_err(|error| format!("cannot run {command:?}: {error}"))?;
     if !output.status.success() {

@@ -1,6 +1,7 @@
 //! Races farjit against native builds and LLVM's tools on real programs, and prints the results as Markdown.
 #![forbid(unsafe_code)]
 
+mod calls;
 mod corpus;
 mod far;
 mod measure;
@@ -28,7 +29,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[command(name = "bench/run", bin_name = "bench/run")]
 struct Options {
     /// The tables to print [default: all]
-    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(TABLES.iter().map(|table| table.name)))]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(TABLES.iter().map(|table| table.name).chain([calls::NAME])))]
     tables: Vec<String>,
     /// The programs to run [default: all]
     #[arg(long, value_delimiter = ',')]
@@ -60,6 +61,15 @@ fn main() -> ExitCode {
 fn run(options: Options) -> Result<()> {
     let this = env::current_exe()?;
     let tools = Tools::find(options.farjit.unwrap_or_else(|| this.with_file_name("farjit")), options.tpde)?;
+    let is_wanted = |table: &str| options.tables.is_empty() || options.tables.iter().any(|name| name == table);
+    println!("{}", report::machine()?);
+    if is_wanted(calls::NAME) {
+        calls::print_table(&this.with_file_name(""), &tools.llvm, options.runs)?;
+    }
+    if !TABLES.iter().any(|table| is_wanted(table.name)) {
+        return Ok(());
+    }
+
     let (folder, available) = match &options.corpus {
         Some(folder) => (folder.clone(), corpus::programs_in(folder)?),
         None => (this.with_file_name("bench-corpus"), corpus::recipes()?.into_keys().collect()),
@@ -73,11 +83,8 @@ fn run(options: Options) -> Result<()> {
     }
     let programs = names.iter().map(|name| Program::open(&folder, name)).collect::<Result<Vec<_>>>()?;
 
-    println!("{}", report::machine()?);
     let mut all_right = true;
-    for table in
-        TABLES.iter().filter(|table| options.tables.is_empty() || options.tables.iter().any(|name| name == table.name))
-    {
+    for table in TABLES.iter().filter(|table| is_wanted(table.name)) {
         let mut report = report::Report::start(table, &tools);
         for program in &programs {
             if !program.has_job(table.work)? {

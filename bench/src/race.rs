@@ -56,7 +56,7 @@ pub fn race(table: &Table, program: &Program, tools: &Tools, runs: u32) -> Resul
     Ok(entrants.into_iter().map(|entrant| (entrant.runner, entrant.samples.map(median))).collect())
 }
 
-fn median(mut samples: Vec<f64>) -> f64 {
+pub fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     f64::midpoint(samples[(samples.len() - 1) / 2], samples[samples.len() / 2])
 }

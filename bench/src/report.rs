@@ -71,7 +71,7 @@ impl<'a> Report<'a> {
     }
 }
 
-fn print_row(label: &str, cells: impl Iterator<Item = String>) {
+pub fn print_row(label: &str, cells: impl Iterator<Item = String>) {
     println!("| {label} | {} |", cells.collect::<Vec<_>>().join(" | "));
 }
 
@@ -82,12 +82,12 @@ fn geometric_mean(values: impl ExactSizeIterator<Item = Option<f64>>) -> Option<
     (count > 0).then(|| (logarithms / count as f64).exp())
 }
 
-fn times(ratio: Option<f64>) -> String {
+pub fn times(ratio: Option<f64>) -> String {
     ratio.map_or(String::new(), |ratio| format!("{}x", rounded(ratio)))
 }
 
 /// Shows three digits, or all those before the point.
-fn rounded(figure: f64) -> String {
+pub fn rounded(figure: f64) -> String {
     let decimals = [10.0, 100.0].into_iter().filter(|&bound| figure < bound).count();
     format!("{figure:.decimals$}")
 }

@@ -1,0 +1,43 @@
+//! Times one job with the library, and prints the microseconds that each step took.
+//!
+//! It is a program apart from the benchmark because, like any client, it is its own executor.
+//! `peers/orc-calls.cpp` does the same jobs with ORC.
+#![forbid(unsafe_code)]
+
+mod calls;
+
+use std::time::Instant;
+
+use farjit::{Error, Result};
+
+type Job = fn() -> Result<f64>;
+
+const JOBS: &[(&str, Job)] = &[
+    ("call", calls::call),
+    ("callback", calls::callback),
+    ("idle", calls::after_idling),
+    ("module", calls::add_call_remove),
+    ("write", calls::write),
+    ("start", calls::start_and_stop),
+    ("first-result", calls::first_result),
+];
+
+fn main() -> Result<()> {
+    let name = std::env::args().nth(1).unwrap_or_default();
+    let (_, job) =
+        JOBS.iter().find(|job| job.0 == name).ok_or_else(|| Error::host(format!("there is no job `{name}`")))?;
+    println!("{}", job()?);
+    Ok(())
+}
+
+fn microseconds(step: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let start = Instant::now();
+    step()?;
+    Ok(start.elapsed().as_secs_f64() * 1e6)
+}
+
+/// The mean of `count` steps, after one that is not timed.
+fn mean(count: i32, mut step: impl FnMut(i32) -> Result<()>) -> Result<f64> {
+    step(count)?;
+    Ok(microseconds(|| (0..count).try_for_each(step))? / f64::from(count))
+}

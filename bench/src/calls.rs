@@ -1,0 +1,67 @@
+//! The table of the library's costs, beside ORC's. Each side is a program that times one job and prints the result.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::Result;
+use crate::corpus::run;
+use crate::measure::with_cores;
+use crate::race::median;
+use crate::report::{print_row, rounded, times};
+
+pub const NAME: &str = "calls";
+
+struct Row {
+    label: &'static str,
+    /// The argument for `farjit-calls`, and that for `orc-calls`.
+    jobs: [&'static str; 2],
+    cores: Option<usize>,
+}
+
+const fn same(label: &'static str, job: &'static str) -> Row {
+    Row { label, jobs: [job, job], cores: None }
+}
+
+const ROWS: &[Row] = &[
+    same("Call `int(int)` in a loop", "call"),
+    same("Call back to the host in a loop", "callback"),
+    same("Call after 10 ms idle", "idle"),
+    Row { cores: Some(1), ..same("Call, on one core", "call") },
+    Row { cores: Some(1), ..same("Call back, on one core", "callback") },
+    same("Add, call and remove a module", "module"),
+    same("Write 1 MiB", "write"),
+    same("Start and stop an executor", "start"),
+    same("Start, add a module, call it and stop", "first-result"),
+];
+
+/// `folder` holds `farjit-calls`, and `llvm` LLVM's programs.
+pub fn print_table(folder: &Path, llvm: &Path, runs: u32) -> Result<()> {
+    let programs = [folder.join("farjit-calls"), build_peer(folder, llvm)?];
+    println!("\n### Calls through the library\n");
+    print_row("µs", ["farjit", "ORC", "ORC / farjit"].into_iter().map(String::from));
+    println!("|---|--:|--:|--:|");
+    for row in ROWS {
+        let mut figures = [Vec::new(), Vec::new()];
+        for _ in 0..runs {
+            for ((program, job), figures) in programs.iter().zip(row.jobs).zip(&mut figures) {
+                figures.push(with_cores(row.cores, || run(Command::new(program).arg(job)))?.trim().parse::<f64>()?);
+            }
+        }
+        let [ours, theirs] = figures.map(median);
+        print_row(row.label, [rounded(ours), rounded(theirs), times(Some(theirs / ours))].into_iter());
+    }
+    Ok(())
+}
+
+fn build_peer(folder: &Path, llvm: &Path) -> Result<PathBuf> {
+    let (source, program) =
+        (Path::new(env!("CARGO_MANIFEST_DIR")).join("peers/orc-calls.cpp"), folder.join("orc-calls"));
+    let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    if modified(&program) <= modified(&source) {
+        let flags = run(Command::new(llvm.join("llvm-config")).args(["--cxxflags", "--ldflags", "--libs"]))?;
+        let executor = format!("-DEXECUTOR={:?}", llvm.join("llvm-jitlink-executor"));
+        let mut compile = Command::new(llvm.join("clang++"));
+        run(compile.args(["-O2", &executor]).arg(source).args(flags.split_whitespace()).arg("-o").arg(&program))?;
+    }
+    Ok(program)
+}
