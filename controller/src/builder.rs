@@ -71,6 +71,7 @@ impl Builder {
         let executor = self.start_executor()?;
         let engine = Engine::new(executor, self.options, Stats::default(), self.on_error)?;
         engine.open()?;
+        engine.admit_profiler()?;
         Ok(Jit::owning(engine))
     }
 

@@ -18,6 +18,9 @@ pub enum Error {
     /// The executor refused a request, ended or was lost.
     #[error(transparent)]
     Executor(#[from] farjit_protocol::Error),
+    /// The executor died by a fault or an abort during a call. Any other end of it is an [`Self::Executor`].
+    #[error("the executor was killed by {0}")]
+    Crashed(Arc<crate::Crash>),
     /// A module was built for another kind of machine.
     #[error("{file}: it is built for {triple}, and the executor is {target}; compile it for that")]
     ForeignTarget { file: String, triple: String, target: String },

@@ -76,6 +76,10 @@ impl CrashSlot {
 
 /// The supervisor's side.
 impl CrashSlot {
+    pub(crate) fn clear(&self) {
+        self.signal.store(0, Relaxed);
+    }
+
     /// The record, if it is of a death by `signal`.
     pub(crate) fn read(&self, signal: i32) -> Option<CrashRecord> {
         let text = |[start, length]: &Text| {

@@ -133,6 +133,7 @@ impl Error {
     pub fn exit_status(&self) -> Option<crate::ExitStatus> {
         match self {
             Self::Executor(farjit_protocol::Error::Ended(status)) => Some(*status),
+            Self::Crashed(crash) => Some(crate::ExitStatus::Signalled(crash.signal)),
             _ => None,
         }
     }

@@ -127,7 +127,10 @@ impl Drop for Lane {
         let Some(engine) = self.engine.upgrade().filter(|_| self.ticket.id != LaneId::MAIN) else { return };
         let _pin = engine.pin();
         let ended = engine.converse(self.ticket, None, |lane| lane.say(ToLane::End, &mut Failures::default()));
-        if matches!(ended, Ok(FromLane::Left) | Err(Error::Stale | Error::Executor(protocol::Error::Ended(_)))) {
+        if matches!(
+            ended,
+            Ok(FromLane::Left) | Err(Error::Stale | Error::Crashed(_) | Error::Executor(protocol::Error::Ended(_)))
+        ) {
             engine.calls.lanes.free_number(self.ticket.id);
         }
     }
@@ -217,6 +220,7 @@ impl Engine {
         let _use = self.calls.lanes.begin_use(lane)?;
         let dispatch = &|callback| self.dispatch(callback);
         work(&Conversation { executor: &*self.executor, lane: lane.id, deadline, dispatch })
+            .map_err(|error| self.with_backtrace(error, self.calls.lanes.generation.load(SeqCst)))
     }
 
     /// Makes the executor a service. That waits until it is needed, since it rules out running a whole program.

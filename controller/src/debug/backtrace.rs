@@ -6,11 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use farjit_link::{SectionKind, SymbolRef};
-use farjit_protocol::{CrashRecord, RemoteAddr, StackFrame};
+use farjit_protocol::{CrashRecord, ExitStatus, RemoteAddr, StackFrame};
 
 use super::compiled::{Recompiler, Retraced};
 use super::native::{self, Image, LoadedObject, Placement};
 use super::{Crash, Frame, lock};
+use crate::Error;
 use crate::compile::Decoded;
 use crate::engine::Engine;
 
@@ -20,6 +21,16 @@ impl Engine {
     /// Explains the executor's death by `signal`. The state must not be locked.
     pub fn crash(&self, signal: i32) -> Crash {
         self.explain_crash(signal, self.executor.crash(signal))
+    }
+
+    /// Adds the backtrace to a call's error, if there is one. It is worked out once for each executor, by `generation`.
+    pub fn with_backtrace(&self, error: Error, generation: u64) -> Error {
+        let Error::Executor(farjit_protocol::Error::Ended(ExitStatus::Signalled(signal))) = error else { return error };
+        let mut last = lock(&self.notes.crash);
+        let known = last.take().filter(|(of, _)| *of == generation).map(|(_, crash)| crash);
+        let crash = known.or_else(|| Some(self.explain_crash(signal, Some(self.executor.crash(signal)?)).into()));
+        *last = crash.clone().map(|crash| (generation, crash));
+        crash.map_or(error, Error::Crashed)
     }
 
     /// For any process that ran this engine's code. The state must not be locked.
@@ -100,7 +111,7 @@ impl Engine {
                 code.extend((section.kind == SectionKind::Code).then_some(section.region));
             }
             let bytes = program.object_bytes(unit).unwrap_or_default();
-            visit(&LoadedObject { name: program.file(unit), bytes, sections, code });
+            visit(&LoadedObject { unit, name: program.file(unit), bytes, sections, code });
         }
     }
 }

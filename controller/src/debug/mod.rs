@@ -15,7 +15,7 @@ mod progress;
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use farjit_link::{Artifact, Program, SymbolRef};
 use farjit_protocol::RemoteAddr;
@@ -61,6 +61,7 @@ pub struct Notes {
     code: Mutex<CodeMap>,
     perf_map: OnceLock<File>,
     gdb: Mutex<Option<gdb::Session>>,
+    crash: Mutex<Option<(u64, Arc<Crash>)>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use farjit_link::UnitId;
 use farjit_protocol::{Region, RemoteAddr};
 use gimli::{DwarfSections, EndianSlice, LittleEndian};
 use object::read::elf::{ElfFile64, ElfSection64};
@@ -26,6 +27,7 @@ pub enum Placement<'a> {
 }
 
 pub struct LoadedObject<'a> {
+    pub unit: UnitId,
     pub name: &'a str,
     pub bytes: &'a [u8],
     /// By their indices.

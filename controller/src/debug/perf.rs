@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 
+use farjit_link::UnitId;
 use farjit_protocol::{RemoteAddr, Request};
 
 use super::names::demangle;
@@ -24,11 +25,11 @@ impl Engine {
         Ok(self.executor.ask(vec![Request::AdmitProfiler]).map(drop)?)
     }
 
-    /// Names the functions of the objects that are loaded.
-    pub fn name_objects_for_profiler(&self) {
+    /// Names the functions of the loaded objects that are new.
+    pub fn name_objects_for_profiler(&self, is_new: impl Fn(UnitId) -> bool) {
         if let Some(map) = self.notes.perf_map.get() {
             self.for_each_object(|object| {
-                let image = object.image();
+                let image = is_new(object.unit).then(|| object.image()).flatten();
                 image.iter().flat_map(|image| image.functions()).for_each(|(at, size, name)| add(map, at, size, &name));
             });
         }

@@ -174,6 +174,7 @@ impl Engine {
             drop(state);
             self.compile_all(functions);
         }
+        self.name_objects_for_profiler(|unit| loaded.units.contains(&unit));
         let constructed = self.run_constructors(loaded);
         let state = &mut *self.state();
         constructed.inspect_err(|error| state.condemn(&loaded.units, error))?;

@@ -33,7 +33,7 @@ impl Engine {
     ) -> Result<()> {
         self.admit_profiler()?;
         let requests = self.stats.time(Phase::SetUp, || self.prepare(entry, libraries))?;
-        self.name_objects_for_profiler();
+        self.name_objects_for_profiler(|_| true);
         self.stats.time(Phase::Cache, || {
             if let Some((session, key, saved)) = cached() {
                 self.cache.get_or_init(|| session);

@@ -353,7 +353,10 @@ impl Supervisor for LocalSupervisor {
         checkpoints.check(checkpoint)?;
         self.signal(libc::SIGKILL)?;
         let _asking = lock(&self.asking);
-        let reset = || switchboard.reset(memory.lanes());
+        let reset = || {
+            memory.crash_slot().clear();
+            switchboard.reset(memory.lanes())
+        };
         checkpoints.roll_back(checkpoint, &memory.mailbox().forked, reset, || switchboard.reopen())?;
         self.receive_on(LaneId::MAIN, None)?.into_replies().map(drop)
     }
