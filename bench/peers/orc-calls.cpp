@@ -1,6 +1,7 @@
 // Times one job with LLVM ORC's out-of-process executor, and prints the microseconds that each step took.
 // src/bin/farjit-calls does the same jobs with farjit.
 #include <chrono>
+#include <csignal>
 #include <cstdio>
 #include <fcntl.h>
 #include <llvm/AsmParser/Parser.h>
@@ -30,16 +31,25 @@ template <typename Step> static double mean(int count, Step step) {
   return microseconds([&] { for (int i = 0; i < count; i++) step(i); }) / count;
 }
 
+static pid_t executor;
+
 static std::unique_ptr<LLJIT> start_executor() {
   int to[2], from[2]; // pipes, as llvm-jitlink uses
   if (pipe(to) || pipe(from)) abort();
   fcntl(to[1], F_SETFD, FD_CLOEXEC), fcntl(from[0], F_SETFD, FD_CLOEXEC);
   std::string channel = "filedescs=" + std::to_string(to[0]) + "," + std::to_string(from[1]);
-  if (!vfork()) execl(EXECUTOR, "llvm-jitlink-executor", channel.c_str(), nullptr), _exit(127);
+  if (!(executor = vfork())) execl(EXECUTOR, "llvm-jitlink-executor", channel.c_str(), nullptr), _exit(127);
   close(to[0]), close(from[1]);
   auto control = check(SimpleRemoteEPC::Create<FDSimpleRemoteEPCTransport>(
       std::make_unique<DynamicThreadPoolTaskDispatcher>(std::nullopt), SimpleRemoteEPC::Setup(), from[0], to[1]));
   return check(LLJITBuilder().setExecutorProcessControl(std::move(control)).create());
+}
+
+// The executor outlives the session. This ends it and waits until it has gone, as dropping a farjit::Jit does.
+static void stop_executor(std::unique_ptr<LLJIT> jit) {
+  jit.reset();
+  kill(executor, SIGKILL);
+  waitpid(executor, nullptr, 0);
 }
 
 static ThreadSafeModule parse(const std::string &text) {
@@ -88,14 +98,12 @@ static ExecutorAddr add_counter(LLJIT &jit) {
 }
 
 static double run(StringRef job) {
-  if (job == "start") return mean(50, [](int) { start_executor(), wait(nullptr); });
+  if (job == "start") return mean(50, [](int) { stop_executor(start_executor()); });
   if (job == "first-result") return mean(30, [](int i) {
-    {
-      auto jit = start_executor();
-      check(jit->addIRModule(adder("next")));
-      call(*jit, check(jit->lookup("next")), i, i + 1);
-    }
-    wait(nullptr);
+    auto jit = start_executor();
+    check(jit->addIRModule(adder("next")));
+    call(*jit, check(jit->lookup("next")), i, i + 1);
+    stop_executor(std::move(jit));
   });
 
   auto jit = start_executor();
