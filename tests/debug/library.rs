@@ -1,8 +1,13 @@
 //! Crashes as data.
 
-use farjit::{Error, Input, Jit};
+use farjit::{Error, Input, Jit, Plugin};
 
-trials![a_program_s_crash_is_data, each_call_s_crash_is_its_own, an_overflow_on_a_lane_is_named];
+trials![
+    a_program_s_crash_is_data,
+    each_call_s_crash_is_its_own,
+    an_overflow_on_a_lane_is_named,
+    a_plugin_s_crash_is_data
+];
 
 const MODULE: &str = "
 define internal i32 @_ZN6shapes4peekEPi(ptr %at) {
@@ -57,4 +62,12 @@ fn an_overflow_on_a_lane_is_named() {
     let crash = crash_of(jit.lane().unwrap().enter(|| endless.call(())));
     assert!(crash.is_stack_overflow && crash.is_cut_short, "{crash}");
     assert_eq!(crash.frames[100].function.as_deref(), Some("f"));
+}
+
+fn a_plugin_s_crash_is_data() {
+    let plugin = Plugin::builder().load_bytes("a.ll", MODULE).unwrap();
+    let other = plugin.fresh().unwrap();
+    plugin.function::<i32, i32>("main").unwrap().call(1).unwrap_err();
+    check(&plugin.crash().unwrap());
+    assert_eq!(other.crash(), None);
 }

@@ -18,7 +18,7 @@ pub use self::caller::Caller;
 use self::caller::Process;
 pub use self::error::PluginError;
 pub use self::template::PluginTemplate;
-use crate::{Error, Output, Params};
+use crate::{Crash, Error, Output, Params};
 
 type Result<T, E = PluginError> = std::result::Result<T, E>;
 
@@ -119,6 +119,12 @@ impl Plugin {
     /// What it has written to standard output and error since this was last asked, even if it has ended.
     pub fn take_output(&self) -> Vec<u8> {
         self.instance.take_output()
+    }
+
+    /// After [`PluginError::Crashed`], where it was. Working that out takes about as long as compiling those functions did.
+    pub fn crash(&self) -> Option<Crash> {
+        let (signal, record) = self.instance.crash()?;
+        Some(self.template.jit().engine.explain_crash(signal, record))
     }
 
     fn call(&self, function: RemoteAddr, arguments: Arguments) -> Result<Returned> {

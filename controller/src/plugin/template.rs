@@ -73,6 +73,10 @@ impl PluginTemplate {
         self.0.export::<A, R>(name)
     }
 
+    pub(super) fn jit(&self) -> &Jit {
+        &self.0.jit
+    }
+
     pub(super) fn hosts(&self) -> &[HostClosure] {
         &self.0.hosts
     }

@@ -54,8 +54,7 @@ impl SharedMemory {
     }
 
     pub(super) fn crash_slot(&self) -> &CrashSlot {
-        // SAFETY: as for the mailbox.
-        unsafe { &*self.shared.as_ptr().add(layout::CRASH.start - layout::SHARED_FILE.start).cast() }
+        crash_slot_in(&self.shared)
     }
 
     /// `base` is where the executor says that its span starts.
@@ -119,6 +118,12 @@ pub(super) fn lanes_in(mapping: &MmapRaw) -> &Lanes {
     // SAFETY: the lanes fill their page-aligned part of a file that cannot shrink, and are made of atomics, for
     // which any bytes will do.
     unsafe { &*mapping.as_ptr().add(layout::LANES.start - layout::SHARED_FILE.start).cast() }
+}
+
+pub(super) fn crash_slot_in(mapping: &MmapRaw) -> &CrashSlot {
+    assert!(mapping.len() >= layout::SHARED_FILE.len());
+    // SAFETY: as for the lanes.
+    unsafe { &*mapping.as_ptr().add(layout::CRASH.start - layout::SHARED_FILE.start).cast() }
 }
 
 pub(super) fn map_new_file(name: &str, part: Part, seals: SealFlag) -> std::io::Result<(MmapRaw, File)> {

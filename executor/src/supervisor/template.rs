@@ -7,7 +7,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use farjit_protocol::{
-    Arguments, Error, ExitStatus, FromLane, LaneId, Region, RemoteAddr, Reply, Request, Result, Supervisor, ToLane,
+    Arguments, CrashRecord, Error, ExitStatus, FromLane, LaneId, Region, RemoteAddr, Reply, Request, Result,
+    Supervisor, ToLane,
 };
 use nix::fcntl::SealFlag;
 
@@ -161,6 +162,12 @@ impl Instance {
     /// What it has written since this was last asked.
     pub fn take_output(&self) -> Vec<u8> {
         self.ward.take_output()
+    }
+
+    /// The signal that it has died by, if it has, and what it noted then.
+    pub fn crash(&self) -> Option<(i32, Option<CrashRecord>)> {
+        let &Ok(ExitStatus::Signalled(signal)) = self.line.ending.get()? else { return None };
+        Some((signal, memory::crash_slot_in(&self.line.memory.mapping).read(signal)))
     }
 
     /// Kills it, without waiting.
