@@ -2,6 +2,7 @@
 
 pub mod untrusted;
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use farjit_codegen::Clif;
@@ -16,9 +17,19 @@ use crate::load::{Frontend, Function, Unit};
 use crate::stats::{Count, Phase};
 use crate::{Options, Result, Stats};
 
+/// A compiler that has seen a function with more instructions holds too much memory to be worth keeping.
+const SMALL_FUNCTION: usize = 2000;
+
+thread_local! {
+    /// A client's thread makes a pipeline for each look-up, and a new compiler costs as much as a small function.
+    static SPARE: Cell<Option<(CpuFeatures, Box<Compiler>)>> = const { Cell::new(None) };
+}
+
 /// One thread's compilers.
 pub struct Pipeline<'a> {
-    compiler: Compiler,
+    /// Taken at the first use.
+    compiler: Option<Box<Compiler>>,
+    has_grown: bool,
     features: CpuFeatures,
     options: &'a Options,
     stats: &'a Stats,
@@ -54,14 +65,22 @@ impl Code {
 
 impl<'a> Pipeline<'a> {
     pub fn new(features: CpuFeatures, options: &'a Options, stats: &'a Stats) -> Self {
-        Self { compiler: Compiler::new(features), features, options, stats }
+        Self { compiler: None, has_grown: false, features, options, stats }
+    }
+
+    fn compiler(&mut self, input: &Clif) -> &mut Compiler {
+        self.has_grown |= input.function.dfg.num_insts() > SMALL_FUNCTION;
+        self.compiler.get_or_insert_with(|| match SPARE.try_with(Cell::take) {
+            Ok(Some((features, spare))) if features == self.features => spare,
+            _ => Box::new(Compiler::new(self.features)),
+        })
     }
 
     /// Does some work on `function`, so that a panic is only that function's error.
     pub fn guarded<T>(&mut self, function: &Function, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let _span = tracing::trace_span!("function", message = %function.name()).entered();
         catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or_else(|panic| {
-            self.compiler = Compiler::new(self.features);
+            self.compiler = None;
             let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
             Err(function.blame(cannot_compile(format!("a bug in farjit: {}", message.unwrap_or("it panicked")))))
         })
@@ -101,7 +120,7 @@ impl<'a> Pipeline<'a> {
 
     /// Compiles in one pass if that can be done, and otherwise with Cranelift.
     pub fn quickly(&mut self, function: &Function, clif: &Clif, tiering: Tiering) -> Result<Artifact> {
-        let Some(artifact) = self.stats.time(Phase::Baseline, || self.compiler.baseline(clif, tiering)) else {
+        let Some(artifact) = self.stats.time(Phase::Baseline, || self.compiler(clif).baseline(clif, tiering)) else {
             return self.optimise(function, clif);
         };
         self.stats.add(Count::ByBaseline, 1);
@@ -110,12 +129,20 @@ impl<'a> Pipeline<'a> {
 
     /// The optimiser's input for a goal, with callees inlined.
     pub fn prepare(&mut self, clif: &Clif, goal: Goal, counters: Option<&[u32]>, callees: &dyn Callees) -> Clif {
-        self.stats.time(Phase::Inline, || self.compiler.prepare(clif, goal, counters, callees))
+        self.stats.time(Phase::Inline, || self.compiler(clif).prepare(clif, goal, counters, callees))
     }
 
     pub fn optimise(&mut self, function: &Function, clif: &Clif) -> Result<Artifact> {
-        let artifact = self.stats.time(Phase::Cranelift, || self.compiler.optimise(clif));
+        let artifact = self.stats.time(Phase::Cranelift, || self.compiler(clif).optimise(clif));
         artifact.map_err(|error| function.blame(cannot_compile(error.to_string())))
+    }
+}
+
+impl Drop for Pipeline<'_> {
+    fn drop(&mut self) {
+        if let Some(compiler) = self.compiler.take().filter(|_| !self.has_grown) {
+            _ = SPARE.try_with(|spare| spare.set(Some((self.features, compiler))));
+        }
     }
 }
 

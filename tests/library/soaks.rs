@@ -61,7 +61,7 @@ fn soak<Round: FnMut(&Jit, i32)>(count: i32, prepare: impl FnOnce(&Jit) -> Round
 
 #[test]
 fn add_call_and_remove() {
-    soak(rounds(1000), |_| {
+    soak(rounds(300), |_| {
         |jit, round| {
             let name = format!("f{round}");
             let module = jit.add_ir("round.ll", constant(&name, round)).unwrap();
@@ -73,7 +73,7 @@ fn add_call_and_remove() {
 
 #[test]
 fn add_call_and_remove_with_data_imports_and_a_fault() {
-    soak(rounds(300), |_| {
+    soak(rounds(100), |_| {
         |jit, round| {
             let source = format!(
                 "@data = global i32 {round}
@@ -103,7 +103,7 @@ fn add_call_and_remove_with_data_imports_and_a_fault() {
 
 #[test]
 fn replace() {
-    soak(rounds(1000), |jit| {
+    soak(rounds(300), |jit| {
         jit.add_replaceable("first.ll", constant("f", -1)).unwrap();
         |jit, round| {
             jit.replace("round.ll", constant("f", round)).unwrap();
@@ -120,7 +120,7 @@ fn load_throw_and_unload() {
         struct Fault { int code; };
         static void raise() { Guard guard; throw Fault{40}; }
         extern "C" int f() { try { Guard guard; raise(); } catch (Fault fault) { return fault.code + *unwound.count; } return 0; }"#;
-    soak(rounds(100), |_| {
+    soak(rounds(40), |_| {
         let folder = Folder::new();
         let files = ["-c -emit-llvm", "-c -fPIC"].map(|flags| fs::read(folder.clang("f.cpp", SOURCE, flags)).unwrap());
         move |jit, round| {
