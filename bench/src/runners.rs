@@ -17,6 +17,7 @@ pub enum Runner {
     Farjit,
     /// With the cache that earlier runs have filled.
     FarjitWarm,
+    FarjitSandboxed,
     FarjitOneCore,
     FarjitTwoCores,
     /// With the executor a round trip of 10 ms away.
@@ -37,6 +38,7 @@ impl Runner {
             Self::Native => "native",
             Self::Farjit => "farjit",
             Self::FarjitWarm => "farjit, warm",
+            Self::FarjitSandboxed => "farjit, sandboxed",
             Self::FarjitOneCore => "farjit, one core",
             Self::FarjitTwoCores => "farjit, two cores",
             Self::FarjitFar => "farjit, remote",
@@ -110,6 +112,9 @@ impl Tools {
             Runner::Native => Command::new(program.file("native")),
             Runner::Farjit | Runner::FarjitWarm | Runner::FarjitOneCore | Runner::FarjitTwoCores => {
                 start(&self.farjit, &["run".into()], "--dlopen", form)
+            }
+            Runner::FarjitSandboxed => {
+                start(&self.farjit, &["run", "--sandbox", "--env=WORK"].map(Into::into), "--dlopen", form)
             }
             Runner::FarjitFar | Runner::FarjitFarWarm => {
                 start(&self.farjit, &[&["run".into()], route].concat(), "--dlopen", form)

@@ -94,6 +94,14 @@ pub const TABLES: &[Table] = &[
         ratios: &[Ratio { heading: "farjit / native", of: &[Farjit], to: Native }],
         ..BASE
     },
+    Table {
+        name: "long-sandbox",
+        title: "Long jobs from -O2 bitcode, with and without the sandbox, empty cache",
+        work: "long",
+        runners: &[Farjit, FarjitSandboxed],
+        ratios: &[Ratio { heading: "sandboxed / not", of: &[FarjitSandboxed], to: Farjit }],
+        ..BASE
+    },
     Table { name: "long-O0", title: "Long jobs from -O0 bitcode, empty cache", work: "long", ..UNOPTIMISED },
     Table { name: "cores", title: "Short jobs on one core and on two, empty cache", ..CORES },
     Table { name: "long-cores", title: "Long jobs on one core and on two, empty cache", work: "long", ..CORES },

@@ -99,6 +99,16 @@ fn only_the_listed_host_functions_are_offered() {
 }
 
 #[test]
+fn a_plugins_own_thread_cannot_call_the_host() {
+    let source = "#include <pthread.h>
+        void *tick(void *);
+        void run(void) { pthread_t thread; pthread_create(&thread, 0, tick, 0); pthread_join(thread, 0); }";
+    let plugin = Plugin::builder().host("tick", || ()).load_bytes("ticks", bitcode("c", source)).unwrap();
+    assert!(matches!(plugin.function::<(), ()>("run").unwrap().call(()), Err(PluginError::Exited(1))));
+    assert!(String::from_utf8(plugin.take_output()).unwrap().contains("only on the thread that the host called"));
+}
+
+#[test]
 fn an_exception_is_an_error_that_the_instance_outlives() {
     let source = "#include <stdexcept>\nextern \"C\" int half(int n) { if (n % 2) throw std::domain_error(\"odd\"); return n / 2; }";
     let plugin = Plugin::builder().load_bytes("half.bc", bitcode("c++", source)).unwrap();

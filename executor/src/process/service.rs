@@ -21,6 +21,7 @@ static FORKED: AtomicBool = AtomicBool::new(false);
 /// The signals that each lane's thread starts with blocked.
 static BLOCKED_SIGNALS: AtomicU64 = AtomicU64::new(0);
 static CONTROL_THREAD: AtomicI32 = AtomicI32::new(0);
+static DOOR_IS_CLOSED: AtomicBool = AtomicBool::new(false);
 static DOOR: Mutex<()> = Mutex::new(());
 
 thread_local! {
@@ -179,8 +180,16 @@ pub(super) unsafe extern "C" fn call_back(
     ptr::null_mut()
 }
 
+/// For a process whose controller will never listen there.
+pub(super) fn close_door() {
+    DOOR_IS_CLOSED.store(true, Relaxed);
+}
+
 /// Makes a thread's first callback, and gives the lane on which the answer will come.
 fn knock(callback: &FromLane) -> LaneId {
+    if DOOR_IS_CLOSED.load(Relaxed) {
+        run::fail(b"farjit: a plugin can call a host function only on the thread that the host called\n");
+    }
     let blocked = sys::mask_signals(libc::SIG_BLOCK, !0);
     let door = DOOR.lock().unwrap_or_else(PoisonError::into_inner);
     let ToLane::Offer(lane) = receive(LaneId::DOOR) else { out_of_turn() };

@@ -6,7 +6,8 @@
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::AtomicU32;
 
-use farjit_protocol::{Region, RemoteAddr, Result};
+use farjit_protocol::{Error, Region, RemoteAddr, Result};
+use nix::unistd::{Pid, setpgid};
 
 use super::{fork, memory, run, service};
 use crate::sys;
@@ -20,6 +21,9 @@ pub(crate) const ENTRY: &str = "farjit.template";
 /// Comes before any of a stranger's code, which cannot undo it.
 pub(crate) fn prepare() -> Result<()> {
     memory::withhold_from_forks()?;
+    // The group is how its copies are found. A session would also have Linux schedule them apart from their caller.
+    setpgid(Pid::from_raw(0), Pid::from_raw(0)).map_err(Error::system("give the template a process group"))?;
+    service::close_door();
     // What is left in a buffer would be lost in a crash, or written again by each instance.
     // SAFETY: the stream is never freed, and is given no buffer of ours.
     unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IONBF, 0) };

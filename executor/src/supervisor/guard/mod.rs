@@ -75,8 +75,6 @@ impl Guard {
     }
 
     pub(super) fn for_template(launch: &mut Launch, output: Option<Output>) -> Result<Self> {
-        // Its process group is how its copies are found.
-        launch.detach = true;
         Self::new(launch, true).inspect(|guard| lock(&guard.prepared).belongings.output = output)
     }
 
