@@ -10,9 +10,11 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
 
-/// Has as much stack as a main thread, so that it does not matter which thread compiles a function.
+/// As much as a main thread has, so that it does not matter which thread compiles a function.
+pub const COMPILER_STACK: usize = 8 << 20;
+
 pub fn compiler_thread() -> thread::Builder {
-    thread::Builder::new().name("compiler".into()).stack_size(8 << 20)
+    thread::Builder::new().name("compiler".into()).stack_size(COMPILER_STACK)
 }
 
 /// The CPUs that the calling thread may use, apart from the one that it is on.

@@ -15,6 +15,7 @@ mod programs;
 mod proxy;
 mod pull;
 mod push;
+mod server;
 mod terms;
 
 use libtest_mimic::Arguments;
@@ -28,6 +29,7 @@ fn main() {
         programs::trials,
         pull::trials,
         push::trials,
+        server::trials,
         terms::trials,
     ];
     libtest_mimic::run(&Arguments::from_args(), groups.iter().flat_map(|trials| trials()).collect()).exit();

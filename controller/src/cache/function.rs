@@ -90,7 +90,7 @@ impl Session {
     }
 }
 
-pub(super) fn rename(artifact: &mut Artifact, new_name: impl Fn(SymbolRef) -> Option<SymbolRef>) -> Option<()> {
+pub fn rename(artifact: &mut Artifact, new_name: impl Fn(SymbolRef) -> Option<SymbolRef>) -> Option<()> {
     for symbol in artifact.symbols.iter_mut().filter(|symbol| symbol.unit != UnitId::RUNTIME) {
         *symbol = new_name(*symbol)?;
     }

@@ -13,8 +13,9 @@ use std::sync::Arc;
 
 use farjit_link::{SymbolRef, UnitId};
 
+pub use self::build::id as build_id;
 pub use self::folder::{Cache, Usage};
-pub use self::function::Sources;
+pub use self::function::{Sources, rename};
 pub use self::store::{CacheKey, EntryKind, ObjectCache};
 use crate::Input;
 use crate::compile::Code;
@@ -26,7 +27,7 @@ pub type Key = blake3::Hash;
 pub type Saved = Vec<(SymbolRef, Code)>;
 
 /// The unit that a module's entry gives the module's own symbols.
-const OWN: UnitId = UnitId(1);
+pub const OWN: UnitId = UnitId(1);
 
 /// The cache, as one engine sees it.
 pub struct Session {
@@ -57,7 +58,7 @@ pub fn search<'a>(
 impl Session {
     pub fn open(target: Target<'_>) -> Option<Self> {
         let cache = Arc::clone(target.options.cache.as_ref()?);
-        let compiler = key_of((build::id()?, target.options.tier as u8, &target.options.gc, target.features().ok()?));
+        let compiler = key_of((build_id()?, target.options.tier as u8, &target.options.gc, target.features().ok()?));
         Some(Self { cache, compiler })
     }
 
@@ -85,11 +86,11 @@ impl Session {
 fn move_between(old: UnitId, new: UnitId, (function, code): (SymbolRef, Code)) -> Option<(SymbolRef, Code)> {
     let moved = |symbol: SymbolRef| (symbol.unit == old).then_some(SymbolRef { unit: new, ..symbol });
     let mut artifact = code.artifact;
-    function::rename(&mut artifact, moved)?;
+    rename(&mut artifact, moved)?;
     Some((moved(function)?, artifact.into()))
 }
 
-fn key_of(value: impl Hash) -> Key {
+pub fn key_of(value: impl Hash) -> Key {
     let mut hasher = KeyHasher::default();
     value.hash(&mut hasher);
     hasher.key()

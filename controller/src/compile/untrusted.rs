@@ -19,15 +19,19 @@ pub const FUNCTION_INSTRUCTIONS: usize = 200_000;
 /// Its blocks times its values, which is the most that can be live across them.
 const FUNCTION_AREA: usize = 1 << 30;
 
-pub fn admit_file(name: &str, bytes: &[u8]) -> Result<()> {
-    within(bytes.len(), MODULE_BYTES, "bytes in a file").map_err(|error| error.in_file(name))
+pub fn admit_file(name: &str, bytes: usize) -> Result<()> {
+    within(bytes, MODULE_BYTES, "bytes in a file").map_err(|error| error.in_file(name))
 }
 
-pub fn admit_module(module: &Module) -> Result<()> {
+pub fn initialised_bytes(module: &Module) -> usize {
     let is_initialised =
         |global: &&Global| global.defined && matches!(global.kind, GlobalKind::Variable { zeroed: false, .. });
     let sizes = module.globals.iter().filter(is_initialised).map(|global| module.types[global.ty].size as usize);
-    within(sizes.fold(0, usize::saturating_add), MODULE_BYTES, "bytes of initialised data")
+    sizes.fold(0, usize::saturating_add)
+}
+
+pub fn admit_module(module: &Module) -> Result<()> {
+    within(initialised_bytes(module), MODULE_BYTES, "bytes of initialised data")
         .map_err(|error| error.in_file(module.file_name()))
 }
 

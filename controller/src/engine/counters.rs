@@ -5,7 +5,7 @@ use std::time::Instant;
 use farjit_link::SymbolRef;
 use farjit_protocol::{Region, RemoteAddr};
 
-use super::Engine;
+use super::{Engine, State};
 
 /// How far a copy reaches on each side of the function that it is made for. That is some thousands of functions.
 const REACH: u64 = 128 << 10;
@@ -22,6 +22,17 @@ impl Snapshot {
         let start = self.region.offset_of(counters.start, counters.size)? as usize;
         self.bytes.get(start..start + counters.size as usize)
     }
+}
+
+impl State {
+    /// A function's counters, if the last copy has them.
+    pub(super) fn copied_counters(&self, function: SymbolRef) -> Option<Vec<u32>> {
+        self.snapshot.as_ref()?.get(self.tiers.counters(function)?).map(words)
+    }
+}
+
+fn words(bytes: &[u8]) -> Vec<u32> {
+    bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect()
 }
 
 impl Engine {
@@ -47,10 +58,8 @@ impl Engine {
 
     /// A copy of the counters of a function's baseline code.
     pub(super) fn counters(&self, function: SymbolRef) -> Option<Vec<u32>> {
-        let words = |bytes: &[u8]| bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
         let state = self.state();
-        let region = state.tiers.counters(function)?;
-        let copied = state.snapshot.as_ref().and_then(|snapshot| snapshot.get(region)).map(words);
+        let (region, copied) = (state.tiers.counters(function)?, state.copied_counters(function));
         drop(state);
         copied.or_else(|| Some(words(&self.read_counters(region)?)))
     }

@@ -8,7 +8,7 @@ use farjit_link::{SymbolRef, UnitId};
 use farjit_protocol::RemoteAddr;
 
 use super::tiering::install;
-use super::{Engine, State};
+use super::{Engine, Sharing, State};
 use crate::compile::{Decoded, Pipeline};
 use crate::debug;
 use crate::load::Function;
@@ -144,7 +144,7 @@ impl Engine {
                 let callees = std::mem::take(&mut record.callees);
                 if record.guessed.is_some() {
                     self.stats.add(Count::SpeculatedAndUsed, 1);
-                    state.history.note_use(symbol);
+                    self.note_use(&mut state, symbol);
                 }
                 self.patch(&mut state, |linker, writes| linker.activate(symbol, writes));
                 self.speculate(state, callees.into_iter());
@@ -265,12 +265,18 @@ impl Engine {
     }
 
     fn build(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, function: &Function) -> Result<()> {
-        let decoded = pipeline.decode(function)?;
-        self.stats.add(Count::Read, 1);
-        self.plan_speculation(function, &decoded);
-        let clif = pipeline.lower(function, decoded, &**self)?;
-        self.emit_lowered(function, &clif);
-        let code = self.first_code(pipeline, function, &clif)?;
+        let code = if let Some(sharing) = self.sharing.get() {
+            self.shared_first_code(sharing, pipeline, function)?
+        } else {
+            let decoded = pipeline.decode(function)?;
+            self.stats.add(Count::Read, 1);
+            if let Some(callees) = self.likely_callees(&decoded, function) {
+                self.plan_speculation(function, callees);
+            }
+            let clif = pipeline.lower(function, decoded, &**self)?;
+            self.emit_lowered(function, &clif);
+            self.first_code(pipeline, function, &clif)?
+        };
 
         let mut state = self.state();
         let &mut Record { entered, guessed, .. } = state.record(function.symbol);
@@ -287,23 +293,32 @@ impl Engine {
         self.stats.add(Count::LoopEntries, code.loop_entries.len());
         state.tiers.watch(function.symbol, &code, &linked);
         if !speculated {
-            state.history.note_use(function.symbol);
+            self.note_use(&mut state, function.symbol);
         }
         self.keep(&mut state, function.symbol, code);
         Ok(())
     }
 
-    /// A function that has been entered has its callees compiled beside it. A guess has the likeliest of them compiled,
-    /// and the rest kept until it is entered.
-    fn plan_speculation(self: &Arc<Self>, function: &Function, decoded: &Decoded<'_>) {
+    fn note_use(&self, state: &mut State, function: SymbolRef) {
+        state.history.note_use(function);
+        self.sharing.get().into_iter().for_each(|sharing| sharing.note_use(function));
+    }
+
+    /// Gives indices in the function's unit, each with its chance, unless nothing is to be compiled ahead.
+    pub(super) fn likely_callees(&self, decoded: &Decoded<'_>, function: &Function) -> Option<Vec<(u32, f32)>> {
         let speculates = self.spare_threads > 0 && matches!(self.options.partition, Partition::Function);
-        let Some(query) = self.options.speculation.as_ref().filter(|_| speculates) else { return };
-        let named: Vec<_> = match decoded {
+        let query = self.options.speculation.as_ref().filter(|_| speculates)?;
+        Some(match decoded {
             Decoded::Ir(unit, body, cfg) => {
                 query.callees(unit.module(), body, cfg).into_iter().map(|(callee, chance)| (callee.0, chance)).collect()
             }
             Decoded::Clif(frontend) => frontend.callees(function.symbol.index),
-        };
+        })
+    }
+
+    /// A function that has been entered has its callees compiled beside it. A guess has the likeliest of them compiled,
+    /// and the rest kept until it is entered.
+    pub(super) fn plan_speculation(self: &Arc<Self>, function: &Function, named: Vec<(u32, f32)>) {
         let mut state = self.state();
         let callees: Vec<_> = (named.into_iter())
             .filter(|&(index, _)| index < function.unit.symbol_count())
@@ -312,7 +327,7 @@ impl Engine {
             })
             .filter(|&(callee, _)| state.modules.is_function(callee) && !state.knows(callee))
             .collect();
-        let least = if self.executor.is_remote() {
+        let least = if self.executor.is_remote() && !self.sharing.get().is_some_and(Sharing::is_crowded) {
             state.sweep(function.symbol.unit);
             REMOTE_CHANCE
         } else {

@@ -76,7 +76,7 @@ impl Jit {
     /// named types of earlier modules without declaring them.
     pub fn read_ir(&self, name: &str, source: Source) -> Result<Module> {
         if self.engine.options.untrusted {
-            untrusted::admit_file(name, (*source).as_ref())?;
+            untrusted::admit_file(name, (*source).as_ref().len())?;
         }
         Ok(self.with_scope(|scope| match self.engine.options.incremental {
             true => Module::read_after(name, source, scope),

@@ -23,6 +23,7 @@ mod optimise;
 mod removal;
 mod replacing;
 mod restore;
+mod sharing;
 mod start;
 mod tiering;
 mod turns;
@@ -51,6 +52,7 @@ use self::journal::Journal;
 use self::loading::Member;
 use self::replacing::Superseded;
 use self::restore::Histories;
+pub use self::sharing::Sharing;
 use self::tiering::Tiers;
 use self::turns::Turns;
 pub use self::turns::become_guest;
@@ -91,6 +93,8 @@ pub struct Engine {
     elsewhere: Option<Elsewhere>,
     /// Set before anything is loaded, if there is a cache.
     cache: OnceLock<Session>,
+    /// The same, if it is one of a server's.
+    sharing: OnceLock<Sharing>,
     on_error: Option<ErrorHandler>,
     state: Mutex<State>,
     /// Signalled when there is work for a background thread, or none ever will be again.
@@ -169,6 +173,7 @@ impl Engine {
             mends: AtomicU64::new(0),
             elsewhere: is_local.then(Elsewhere::from_here),
             cache,
+            sharing: OnceLock::new(),
             on_error,
             state,
             work_arrived,

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use farjit_codegen::Clif;
 use farjit_codegen::backend::{Callee, Callees, Goal};
+use farjit_codegen::lower::Environment;
 use farjit_link::{Artifact, SymbolRef};
 use rustc_hash::FxHashMap;
 
@@ -50,7 +51,7 @@ impl Engine {
         Ok(artifact)
     }
 
-    /// What a call of `symbol` runs, unless it is not IR, is faulty, or is too large. Each step costs more than the last.
+    /// What a call of `symbol` runs, unless it is not IR, is faulty, or is too large.
     fn lower_callee(&self, symbol: SymbolRef, max_instructions: usize) -> Option<(SymbolRef, Clif)> {
         let state = self.state();
         let program = state.linker.program();
@@ -58,6 +59,16 @@ impl Engine {
         let gave_way = || (self.options.incremental && program.find(program.name(symbol)).is_none()).then_some(symbol);
         let callee = &state.modules.function(program.definition(symbol).or_else(gave_way)?)?;
         drop(state);
+        Some((callee.symbol, self.lower_to_inline(callee, max_instructions, self)?))
+    }
+
+    /// Each step costs more than the last.
+    pub(super) fn lower_to_inline(
+        &self,
+        callee: &Function,
+        max_instructions: usize,
+        environment: &dyn Environment,
+    ) -> Option<Clif> {
         let max_instructions = if callee.is_always_inlined() { usize::MAX } else { max_instructions };
         let max_in_ir = max_instructions.saturating_mul(MOST_SHRINKAGE);
         if callee.encoded_size() > max_in_ir.saturating_mul(MOST_INSTRUCTION_BYTES) {
@@ -68,8 +79,8 @@ impl Engine {
         if matches!(&decoded, Decoded::Ir(_, body, _) if body.insts.len() > max_in_ir) {
             return None;
         }
-        let clif = pipeline.lower(callee, decoded, self).ok()?;
-        (!clif.traits.never_inline).then_some((callee.symbol, clif))
+        let clif = pipeline.lower(callee, decoded, environment).ok()?;
+        (!clif.traits.never_inline).then_some(clif)
     }
 }
 

@@ -52,7 +52,7 @@ impl Engine {
     }
 
     /// Code that will not link, as when a library has changed, is left to be compiled again.
-    fn restore(&self, state: &mut State, key: Key, mut saved: Saved) -> History {
+    pub(super) fn install_saved(&self, state: &mut State, saved: &mut Saved) {
         saved.retain(|&(function, _)| !state.knows(function));
         let mut linked = Vec::with_capacity(saved.len());
         // Callees tend to come later, and a call of a function that is already there needs no patching.
@@ -76,6 +76,10 @@ impl Engine {
         }
         saved.retain(|&(function, _)| state.knows(function));
         self.stats.add(Count::Restored, saved.len());
+    }
+
+    fn restore(&self, state: &mut State, key: Key, mut saved: Saved) -> History {
+        self.install_saved(state, &mut saved);
         let used = saved.iter().map(|&(function, _)| function).collect();
         History { key, used, code: saved.into_iter().collect(), changed: false }
     }

@@ -153,19 +153,34 @@ impl Engine {
         }
     }
 
-    fn meet_next_goal(&self, pipeline: &mut Pipeline<'_>, function: &Function, hot: &mut Hot) -> Result<()> {
+    /// Chooses what to optimise next in a hot function, and gets the code for that.
+    fn next_code(
+        &self,
+        pipeline: &mut Pipeline<'_>,
+        function: &Function,
+        hot: &mut Hot,
+    ) -> Result<Option<(Goal, Artifact)>> {
+        let Work { progress, clif } = &mut *hot.work;
+        if let Some(artifact) = self.find_shared(function.symbol).filter(|_| progress.claim(Goal::Function)) {
+            return Ok(Some((Goal::Function, artifact)));
+        }
         self.refresh_counters(function.symbol, hot.since);
         let Some((tiering, counters)) = self.tiering(function).zip(self.counters(function.symbol)) else {
-            return Ok(());
+            return Ok(None);
         };
-        let Work { progress, clif } = &mut *hot.work;
+        let mut choose = |clif: &Clif| progress.next_goal(clif, &counters, hot.token_offset, tiering);
+        if let Some(sharing) = self.sharing.get() {
+            return self.optimise_shared(sharing, pipeline, function, &counters, choose);
+        }
         let clif = match clif {
             Some(clif) => clif,
             None => clif.insert(pipeline.lower(function, pipeline.decode(function)?, self)?),
         };
-        let Some(goal) = progress.next_goal(clif, &counters, hot.token_offset, tiering) else { return Ok(()) };
-        let artifact = self.optimise(pipeline, function, clif, goal, Some(&counters))?;
+        choose(clif).map(|goal| Ok((goal, self.optimise(pipeline, function, clif, goal, Some(&counters))?))).transpose()
+    }
 
+    fn meet_next_goal(&self, pipeline: &mut Pipeline<'_>, function: &Function, hot: &mut Hot) -> Result<()> {
+        let Some((goal, artifact)) = self.next_code(pipeline, function, hot)? else { return Ok(()) };
         let (symbol, state) = (function.symbol, &mut *self.state());
         match goal {
             Goal::Function => {

@@ -56,6 +56,7 @@ impl Input {
 }
 
 /// A file that has had all the work that needs neither the executor nor the rest of the program.
+#[derive(Clone)]
 pub enum Parsed {
     Ir {
         module: Arc<Module>,
@@ -75,7 +76,7 @@ pub enum Parsed {
 impl Parsed {
     pub fn read(input: Input, options: &Options) -> Result<Self> {
         if options.untrusted {
-            untrusted::admit_file(&input.name, input.bytes())?;
+            untrusted::admit_file(&input.name, input.bytes().len())?;
         }
         match input.kind() {
             Kind::Object => Ok(Self::Object(input)),

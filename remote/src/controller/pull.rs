@@ -48,6 +48,11 @@ impl RemoteSupervisor {
         self.0.sender.close(None);
     }
 
+    /// After [`Self::release`] or [`Self::fail`], waits until the last message has left or cannot.
+    pub fn flush(&self) {
+        self.0.sender.flush();
+    }
+
     /// Shows the client's user a message, and goes on.
     pub fn report(&self, message: impl ToString) {
         self.0.sender.send(&ToAgent::Report(message.to_string()));

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use crate::{cache, check, keygen, run, spelling};
+use crate::{cache, check, keygen, run, serve, spelling};
 
 /// Runs LLVM IR and native objects, compiling each function when it is wanted, in a process of their own
 #[derive(Parser)]
@@ -15,6 +15,8 @@ pub enum Command {
     Run(Box<run::Run>),
     /// Verify a whole file, and list whatever in it farjit cannot run
     Check(check::Check),
+    /// Compile for executors that dial in
+    Serve(Box<serve::Serve>),
     /// Make identities for a controller, a server and an executor, which trust each other
     Keygen(keygen::Keygen),
     /// Look after the cache of compiled code

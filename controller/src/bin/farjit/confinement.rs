@@ -66,7 +66,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     time.filter(|time| !time.is_zero()).ok_or("expected a number of seconds above zero, such as 2.5")
 }
 
-fn bytes(text: &str) -> Result<u64, &'static str> {
+pub fn bytes(text: &str) -> Result<u64, &'static str> {
     let size = parse_size::Config::new().with_binary().parse_size(text).ok();
     size.filter(|&size| size > 0).ok_or("expected a size above zero, such as 256M or 2G")
 }

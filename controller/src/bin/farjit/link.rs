@@ -11,7 +11,7 @@ use farjit_remote::{Address, DEFAULT_TIMEOUT, Identity, Link, Role};
 pub struct LinkFlags {
     /// This side's key and certificates, such as `farjit keygen` makes. TCP needs them
     #[arg(long, value_name = "FILE")]
-    identity: Option<PathBuf>,
+    pub identity: Option<PathBuf>,
     /// Give up on a peer that is silent for this long
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_TIMEOUT.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86_400))]
     link_timeout: u64,

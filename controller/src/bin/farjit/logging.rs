@@ -16,10 +16,20 @@ use crate::timeline::Timeline;
 /// The timeline, until it is written.
 static TRACE: Mutex<Option<(Timeline, File)>> = Mutex::new(None);
 
+fn filter() -> Option<Targets> {
+    let parsed = std::env::var("FARJIT_LOG").ok()?.parse();
+    parsed.inspect_err(|error| report(format_args!("FARJIT_LOG is ignored: {error}"))).ok()
+}
+
+/// For a server: a JSON object on each line.
+pub fn start_json() {
+    let filter = filter().unwrap_or_else(|| Targets::new().with_default(tracing::Level::INFO));
+    let log = tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false).with_writer(io::stderr);
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(log.with_filter(filter)));
+}
+
 pub fn start(trace: Option<&Path>) -> Result<()> {
-    let filter = std::env::var("FARJIT_LOG").ok().and_then(|filter| {
-        filter.parse::<Targets>().inspect_err(|error| report(format_args!("FARJIT_LOG is ignored: {error}"))).ok()
-    });
+    let filter = filter();
     if filter.is_none() && trace.is_none() {
         return Ok(());
     }

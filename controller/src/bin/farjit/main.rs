@@ -14,6 +14,7 @@ mod logging;
 mod mapping;
 mod remote;
 mod run;
+mod serve;
 mod spelling;
 mod timeline;
 
@@ -24,12 +25,20 @@ use std::process::ExitCode;
 use self::arguments::Command;
 
 fn main() -> ExitCode {
-    heap::prepare();
+    // That heap suits no process whose threads come and go.
+    if std::env::args_os().nth(1).is_none_or(|word| word != "serve") {
+        heap::prepare();
+    }
     let command = Command::read();
-    let trace = if let Command::Run(run) = &command { run.debugging.trace.as_deref() } else { None };
-    let result = logging::start(trace).and_then(|()| match command {
+    let logging = match &command {
+        Command::Run(run) => logging::start(run.debugging.trace.as_deref()),
+        Command::Serve(_) => Ok(()),
+        _ => logging::start(None),
+    };
+    let result = logging.and_then(|()| match command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Check(arguments) => check::check(&arguments),
+        Command::Serve(arguments) => serve::serve(&arguments),
         Command::Keygen(arguments) => keygen::keygen(&arguments),
         Command::Cache(command) => cache::manage(&command),
     });

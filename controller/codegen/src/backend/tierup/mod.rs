@@ -69,6 +69,11 @@ impl Progress {
         Some(goal)
     }
 
+    /// Counts `goal` as met by other means. False if it has been given already.
+    pub fn claim(&mut self, goal: Goal) -> bool {
+        self.if_new(goal).inspect(|&goal| self.goals.push(goal)).is_some()
+    }
+
     /// The loops to give entries before baseline code first runs, under [`Tiering::Stress`]. They are the last few
     /// but the first, so that the baseline code has done some work by then.
     pub fn stress_loops(clif: &Clif) -> std::ops::Range<u32> {

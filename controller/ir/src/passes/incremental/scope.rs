@@ -49,6 +49,7 @@ struct NamedType {
 }
 
 /// What [`Scope::admit`] has found in a module.
+#[derive(Clone)]
 pub struct Admitted {
     number: u64,
     offers: Vec<(Box<[u8]>, GlobalId, GlobalId, Reach)>,

@@ -1,0 +1,68 @@
+//! The clients that are being served, and whether there is room for another.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use farjit_protocol::Error;
+use farjit_remote::{PeerId, RemoteSupervisor};
+use slab::Slab;
+
+use super::Service;
+use crate::shared::{Account, Payer, lock};
+
+/// One seat in this many is only for identities that have no more than that, so that no identity can shut others out.
+const RESERVE: usize = 8;
+
+#[derive(Default)]
+pub struct Seats {
+    /// Empty until the client has said what it wants.
+    clients: Slab<Option<RemoteSupervisor>>,
+    /// With how many seats each has.
+    identities: HashMap<PeerId, (usize, Arc<Account>)>,
+}
+
+pub struct Seat<'a> {
+    service: &'a Service,
+    number: usize,
+    pub identity: PeerId,
+    pub payer: Payer,
+}
+
+impl Service {
+    pub(super) fn seat(&self, identity: PeerId) -> Result<Seat<'_>, Error> {
+        let seats = &mut *lock(&self.seats);
+        let (reserve, held) =
+            (self.max_clients / RESERVE, seats.identities.get(&identity).map_or(0, |&(held, _)| held));
+        if seats.clients.len() >= self.max_clients - if held < reserve { 0 } else { reserve } {
+            return Err(Error::Busy("the server has all the clients that it takes; try again later".into()));
+        }
+        let (held, account) = seats.identities.entry(identity).or_default();
+        *held += 1;
+        self.commons.clients.inc();
+        Ok(Seat { service: self, number: seats.clients.insert(None), identity, payer: Payer::new(account.clone()) })
+    }
+
+    /// Ends every run.
+    pub(super) fn dismiss_all(&self, error: &Error) {
+        let clients: Vec<_> = lock(&self.seats).clients.iter().filter_map(|(_, client)| client.clone()).collect();
+        clients.iter().for_each(|client| client.fail(error));
+    }
+}
+
+impl Seat<'_> {
+    pub fn take(&self, client: &RemoteSupervisor) {
+        lock(&self.service.seats).clients[self.number] = Some(client.clone());
+    }
+}
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        let seats = &mut *lock(&self.service.seats);
+        seats.clients.remove(self.number);
+        self.service.commons.clients.dec();
+        match seats.identities.get_mut(&self.identity) {
+            Some((held @ 2.., _)) => *held -= 1,
+            _ => drop(seats.identities.remove(&self.identity)),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Serves one connection, from its handshake to the end of its program, on a thread that may block.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use farjit_protocol::{Error as LinkError, ExitStatus};
+use farjit_remote::{Incoming, Job, Link, RemoteSupervisor};
+use rustc_hash::FxHashMap;
+
+use super::Service;
+use super::metrics::Outcome;
+use super::seats::Seat;
+use crate::cache::key_of;
+use crate::compile::untrusted;
+use crate::engine::{Engine, Sharing};
+use crate::libraries::Libraries;
+use crate::load::Parsed;
+use crate::{Error, Result, Stats};
+
+/// About what a client's threads and buffers take, and what its linker takes for each global.
+const CLIENT_BYTES: usize = 512 << 10;
+const SYMBOL_BYTES: usize = 192;
+
+impl Service {
+    pub(super) fn welcome(&self, incoming: Incoming) {
+        let (from, start) = (incoming.to_string(), Instant::now());
+        let link = match incoming.authenticate() {
+            Ok(link) => link,
+            Err(error) => {
+                self.metrics.count(Outcome::Refused);
+                return tracing::warn!(from, %error, "refused");
+            }
+        };
+        let identity = blake3::Hash::from(link.peer().0).to_hex();
+        let _span = tracing::info_span!("client", from, identity = &identity[..16]).entered();
+        let outcome = match self.attend(link) {
+            Ok(status) => {
+                tracing::info!(%status, milliseconds = start.elapsed().as_millis() as u64, "served");
+                Outcome::Served
+            }
+            Err(error @ Error::Executor(LinkError::Busy(_))) => {
+                tracing::warn!(%error, "turned away");
+                Outcome::Busy
+            }
+            Err(error) => {
+                tracing::warn!(%error, "failed");
+                Outcome::Failed
+            }
+        };
+        self.metrics.count(outcome);
+    }
+
+    fn attend(&self, link: Link) -> Result<ExitStatus> {
+        let seat = match self.seat(link.peer()) {
+            Ok(seat) => seat,
+            Err(busy) => {
+                link.refuse(busy.clone());
+                return Err(busy.into());
+            }
+        };
+        let (client, job) = RemoteSupervisor::hear(link)?;
+        seat.take(&client);
+        let outcome = self.run(&client, &job, &seat);
+        match &outcome {
+            Ok(_) => client.release(),
+            Err(Error::Executor(error)) => client.fail(error),
+            Err(error) => client.fail(&LinkError::Link(error.to_string())),
+        }
+        client.flush();
+        outcome
+    }
+
+    fn run(&self, client: &RemoteSupervisor, job: &Job, seat: &Seat<'_>) -> Result<ExitStatus> {
+        let start = Instant::now();
+        let uploads = self.gather(client, seat.identity, job)?;
+        tracing::info!(file = job.modules.first().map(|file| &*file.name), files = uploads.len(), "starting");
+        let paths: Vec<_> = job.libraries.iter().map(PathBuf::from).collect();
+        let mut libraries = Libraries::start_loading(&paths, client)?;
+        let read = |(file, upload)| self.read(file, upload, &seat.payer);
+        let (parsed, _readings): (Vec<_>, Vec<_>) = job.modules.iter().zip(uploads).map(read).collect::<Result<_>>()?;
+        let _charge = self.charge(parsed.iter().map(linking_bytes).fold(CLIENT_BYTES, usize::saturating_add))?;
+
+        let reporter = client.clone();
+        let on_error = Box::new(move |error: &Error| reporter.report(error));
+        let engine = Engine::new(Arc::new(client.clone()), self.options.clone(), Stats::default(), Some(on_error))?;
+        let Working(engine) = &Working(engine);
+        let mut files = FxHashMap::default();
+        for (file, parsed) in job.modules.iter().zip(parsed) {
+            files.extend(engine.add(parsed)?.map(|unit| (unit, key_of((self.build, file.hash)))));
+        }
+        let entry = engine.entry(&job.entry)?;
+        let hashes: Vec<_> = job.modules.iter().map(|file| file.hash).collect();
+        let program = key_of((self.build, hashes, &job.entry));
+        engine.share(Sharing::new(self.commons.clone(), seat.payer.clone(), program, files));
+        libraries.supply(engine.state().linker.program_mut(), engine.target(), &engine.stats)?;
+        engine.start(entry, &libraries, || {
+            engine.restore_shared();
+            None
+        })?;
+        self.metrics.start_up.observe(start.elapsed().as_secs_f64());
+        engine.serve_to_the_end()
+    }
+}
+
+/// About what one engine needs to link a file. Data is held twice on its way out.
+fn linking_bytes(parsed: &Parsed) -> usize {
+    match parsed {
+        Parsed::Ir { module, .. } => module.globals.len() * SYMBOL_BYTES + 2 * untrusted::initialised_bytes(module),
+        Parsed::Object(input) | Parsed::Archive(input) => 2 * input.bytes().len(),
+    }
+}
+
+/// An engine whose threads end however the run does.
+struct Working(Arc<Engine>);
+
+impl Drop for Working {
+    fn drop(&mut self) {
+        self.0.stop_background();
+    }
+}
