@@ -7,7 +7,6 @@
 //! The table is 64-bit words: that count, the 32-bit heads of the lists, and the entries. An entry holds the start of
 //! the code, the address of its FDE, and in 32 bits each the code's size and the next entry. Entries count from one.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU64, fence};
 
@@ -68,8 +67,7 @@ pub struct Listing(u32);
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Links {
-    /// Where the head of its list is.
-    head: u32,
+    page: u64,
     previous: u32,
     next: u32,
 }
@@ -78,8 +76,9 @@ struct Links {
 #[derive(Debug)]
 pub struct UnwindTable {
     table: Region,
-    /// By where they are.
-    heads: BTreeMap<u32, u32>,
+    /// By list, counting round from the first that was used, since code mostly follows on from there.
+    heads: Vec<u32>,
+    first_page: Option<u64>,
     /// By entry. The first takes the stores that are meant for no entry.
     links: Vec<Links>,
     free: Vec<u32>,
@@ -88,7 +87,14 @@ pub struct UnwindTable {
 
 impl UnwindTable {
     pub fn new(table: Region) -> Self {
-        Self { table, heads: BTreeMap::new(), links: vec![Links::default()], free: Vec::new(), removals: 0 }
+        Self {
+            table,
+            heads: Vec::new(),
+            first_page: None,
+            links: vec![Links::default()],
+            free: Vec::new(),
+            removals: 0,
+        }
     }
 
     /// Lists a frame, and adds its entries to `listings`. Call this before adding the stores that make the code
@@ -96,13 +102,13 @@ impl UnwindTable {
     pub fn insert(&mut self, frame: Frame, listings: &mut Vec<Listing>, writes: &mut Writes) -> Option<()> {
         let last = frame.code.0.checked_add(u64::from(frame.size).saturating_sub(1))?;
         for page in (frame.code.0 >> PAGE_BITS..=last >> PAGE_BITS).take(LISTS as usize) {
-            let (entry, head) = (self.vacant_entry()?, head_offset(page) as u32);
-            let next = self.heads.insert(head, entry).unwrap_or(NONE);
-            self.links[entry as usize] = Links { head, previous: NONE, next };
+            let entry = self.vacant_entry()?;
+            let next = std::mem::replace(self.head(page), entry);
+            self.links[entry as usize] = Links { page, previous: NONE, next };
             self.links[next as usize].previous = entry;
             let words = [frame.code.0, frame.fde.0, u64::from(frame.size) | u64::from(next) << 32];
             writes.put(self.table.start.offset(entry_offset(entry)), words.map(u64::to_le_bytes).as_flattened());
-            writes.store_u32(self.table.start.offset(head.into()), entry);
+            writes.store_u32(self.table.start.offset(head_offset(page)), entry);
             listings.push(Listing(entry));
         }
         Some(())
@@ -111,13 +117,13 @@ impl UnwindTable {
     /// Takes entries out. Apply `writes` before the next [`Self::insert`], which may reuse them.
     pub fn remove(&mut self, listings: Vec<Listing>, writes: &mut Writes) {
         for &Listing(entry) in &listings {
-            let Links { head, previous, next } = self.links[entry as usize];
+            let Links { page, previous, next } = self.links[entry as usize];
             self.links[next as usize].previous = previous;
             self.links[previous as usize].next = next;
             if previous == NONE {
-                self.heads.insert(head, next);
+                *self.head(page) = next;
             }
-            let pointer = if previous == NONE { head.into() } else { entry_offset(previous) + NEXT };
+            let pointer = if previous == NONE { head_offset(page) } else { entry_offset(previous) + NEXT };
             writes.store_u32(self.table.start.offset(pointer), next);
             self.free.push(entry);
         }
@@ -125,6 +131,14 @@ impl UnwindTable {
             self.removals += 1;
             writes.store_u64(self.table.start, self.removals);
         }
+    }
+
+    fn head(&mut self, page: u64) -> &mut u32 {
+        let index = (page.wrapping_sub(*self.first_page.get_or_insert(page)) % LISTS) as usize;
+        if index >= self.heads.len() {
+            self.heads.resize(index + 1, NONE);
+        }
+        &mut self.heads[index]
     }
 
     fn vacant_entry(&mut self) -> Option<u32> {

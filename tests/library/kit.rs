@@ -61,3 +61,19 @@ fn run(command: &mut Command) {
     let status = command.status().unwrap_or_else(|error| panic!("{:?}: {error}", command.get_program()));
     assert!(status.success(), "{command:?} failed");
 }
+
+/// The object or bitcode that clang makes of `source`.
+pub fn compiled(name: &str, source: &str, flags: &[&str]) -> Vec<u8> {
+    let folder = Folder::new();
+    std::fs::read(folder.clang(name, source, &[&["-c"], flags].concat().join(" "))).unwrap()
+}
+
+/// Waits for what another thread is about to do.
+#[track_caller]
+pub fn eventually(mut is_done: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !is_done() {
+        assert!(start.elapsed().as_secs() < 30, "it never happened");
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+}

@@ -80,12 +80,13 @@ impl Engine {
         let mut state = self.state();
         match state.linker.callback(trampoline) {
             Some(Callback::Compile(function)) => self.enter(state, pipeline, function),
-            Some(Callback::Fail(error)) => self.refuse(&mut state, trampoline, &error.into()),
+            Some(Callback::Fail(error)) if is_waiting => self.refuse(&mut state, trampoline, &error.into()),
             Some(Callback::Client) if is_waiting => {
                 drop(state);
                 self.run_callback(trampoline);
             }
-            Some(Callback::Client) | None => tracing::debug!(?trampoline, "the trampoline needs no answer"),
+            // A notice may be from before the trampoline was reused.
+            _ => tracing::debug!(?trampoline, "the trampoline needs no answer"),
         }
     }
 

@@ -87,10 +87,8 @@ impl Program {
         while let Some(&unit) = units.get(visited) {
             visited += 1;
             self.choose_groups(unit);
-            for (symbol, name) in self.shared_symbols(unit) {
-                if let Some(target) = self.target(symbol, name) {
-                    self.enlist(target, &mut units);
-                }
+            if !self.unloaded.is_empty() {
+                self.enlist_targets(unit, &mut units);
             }
             self.override_locals(unit, &mut units);
         }
@@ -120,7 +118,15 @@ impl Program {
         units.extend(self.family(unit).filter(|&member| !self.is_loaded(member)));
         for &member in &units[first..] {
             self.unit_mut(member).stage = Stage::Loaded;
-            self.unloaded.remove(&self.unit(member).order.clone());
+            self.unloaded.remove(&self.units[member.0 as usize].order);
+        }
+    }
+
+    fn enlist_targets(&mut self, unit: UnitId, units: &mut Vec<UnitId>) {
+        for (symbol, name) in self.shared_symbols(unit) {
+            if let Some(target) = self.target(symbol, name) {
+                self.enlist(target, units);
+            }
         }
     }
 
@@ -148,6 +154,9 @@ impl Program {
             group.discarded = self.names[name].has_group;
         }
         unit.group_names.iter().for_each(|&name| self.names[name].has_group = true);
+        if self.unloaded.is_empty() && !unit.groups.iter().any(|group| group.discarded) {
+            return;
+        }
         for (this, name) in self.shared_symbols(id) {
             let symbol = self.symbol(this);
             if self.unit(id).discards(symbol.group) {

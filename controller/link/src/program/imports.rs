@@ -56,9 +56,9 @@ impl Program {
         self.names.find(name).is_some_and(|id| self.unasked.contains(&id))
     }
 
-    /// Binds one of those as if the executor had found it at `address`.
+    /// Binds one of those as if the executor had found it at `address`, unless loaded code is bound to it by now.
     pub fn supply(&mut self, name: &[u8], address: RemoteAddr) {
-        if let Some(id) = self.names.find(name).filter(|id| self.unasked.contains(id)) {
+        if let Some(id) = self.names.find(name).filter(|&id| self.names[id].importers == 0) {
             self.bind_import(id, Some(Import::Address(address)));
         }
     }

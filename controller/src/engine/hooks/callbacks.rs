@@ -83,8 +83,8 @@ impl Jit {
     /// Says what the first call to a callback is to do, in place of any action that it had.
     ///
     /// The action runs once, on a thread of its own, and may do anything with the `Jit` except call the same callback.
-    /// If it fails or panics, the executor ends as it does for a function that cannot be compiled. To carry on instead,
-    /// give the address of a function that handles the error.
+    /// If it fails or panics, that call and later ones fail, as they do for a function that cannot be compiled. To let
+    /// the caller carry on instead, give the address of a function that handles the error.
     pub fn set_action(
         &self,
         callback: &Callback,
