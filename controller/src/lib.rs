@@ -60,7 +60,9 @@ pub use farjit_executor::{Launch, SharedBuffer, Stream};
 pub use farjit_ir as ir;
 pub use farjit_ir::Source;
 pub use farjit_link::Namespace;
-pub use farjit_protocol::{Breach, Denial, ExitStatus, Limits, RemoteAddr, Sandbox, Supervisor, SystemCall};
+pub use farjit_protocol::{
+    Breach, Denial, ExitStatus, Limits, Protection, RemoteAddr, Sandbox, Supervisor, SystemCall, TargetInfo,
+};
 pub use farjit_remote as remote;
 pub use handles::{ModuleHandle, ModuleState, Symbol};
 pub use jit::Jit;
