@@ -7,6 +7,7 @@ mod support;
 
 mod crashes;
 mod gdb;
+mod help;
 mod library;
 mod perf;
 mod seeing;
@@ -14,6 +15,14 @@ mod seeing;
 use libtest_mimic::Arguments;
 
 fn main() {
-    let groups = [crashes::trials, crashes::file_trials, gdb::trials, library::trials, perf::trials, seeing::trials];
+    let groups = [
+        crashes::trials,
+        crashes::file_trials,
+        gdb::trials,
+        help::trials,
+        library::trials,
+        perf::trials,
+        seeing::trials,
+    ];
     libtest_mimic::run(&Arguments::from_args(), groups.iter().flat_map(|trials| trials()).collect()).exit();
 }

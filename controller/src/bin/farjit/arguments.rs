@@ -2,16 +2,17 @@
 
 use std::path::Path;
 
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 
-use crate::{cache, check, keygen, run, serve, spelling};
+use crate::{cache, check, completions, keygen, run, serve, spelling};
 
 /// Runs LLVM IR and native objects, compiling each function when it is wanted, in a process of their own
 #[derive(Parser)]
-#[command(name = "farjit", version, propagate_version = true)]
+#[command(name = "farjit", version, propagate_version = true, after_help = EXAMPLES)]
+#[command(disable_help_flag = true, args = help_flags())]
 pub enum Command {
     /// Run a program
-    #[command(args_override_self = true)]
+    #[command(args_override_self = true, after_help = RUN_EXAMPLES)]
     Run(Box<run::Run>),
     /// Verify a whole file, and list whatever in it farjit cannot run
     Check(check::Check),
@@ -22,6 +23,30 @@ pub enum Command {
     /// Look after the cache of compiled code
     #[command(subcommand)]
     Cache(cache::CacheCommand),
+    /// Print the script that completes this command in a shell
+    Completions(completions::Completions),
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  farjit run program.ll arg1 arg2
+  farjit check program.bc
+  farjit run --help";
+
+const RUN_EXAMPLES: &str = "\
+Examples:
+  farjit run program.bc arg1 arg2
+  farjit run --extra-archive=libutil.a --dlopen=libz.so.1 main.o
+  farjit run --gdb program.c
+  farjit run --sandbox --timeout=5 --allow-read=data program.bc";
+
+/// clap's own `--help` is the long form.
+fn help_flags() -> [Arg; 2] {
+    let flag = |name| Arg::new(name).long(name).global(true);
+    [
+        flag("help").short('h').action(ArgAction::HelpShort).help("Print help"),
+        flag("help-all").action(ArgAction::HelpLong).help("Print help, with the options that are seldom needed"),
+    ]
 }
 
 impl Command {

@@ -4,6 +4,7 @@ mod arguments;
 mod cache;
 mod check;
 mod compiling;
+mod completions;
 mod confinement;
 mod debugging;
 mod heap;
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
         Command::Check(arguments) => check::check(&arguments),
         Command::Serve(arguments) => serve::serve(&arguments),
         Command::Keygen(arguments) => keygen::keygen(&arguments),
+        Command::Completions(arguments) => completions::print(&arguments),
         Command::Cache(command) => cache::manage(&command),
     });
     logging::finish();
