@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64};
 use std::time::Instant;
 
-use farjit_protocol::{Error, FromLane, LaneId, MAX_FRAME, Result, ToLane, decode, encode};
+use farjit_protocol::{Error, FromLane, LaneId, MAX_FRAME, Result, ToLane, decode, encode, encode_within};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use smallvec::SmallVec;
@@ -30,7 +30,7 @@ const NUDGE: u32 = 8;
 const LENGTH_SHIFT: u32 = 4;
 
 /// Calls and callbacks fit without allocating, which a signal handler must not do.
-type Bytes = SmallVec<[u8; 256]>;
+const SHORT_BYTES: usize = 256;
 
 pub(crate) type Lanes = [Lane; LaneId::OTHERS.end as usize];
 
@@ -59,7 +59,11 @@ impl<'a> End<'a> {
     }
 
     pub(crate) fn send(&self, message: &impl Serialize) -> Result<()> {
-        let mut bytes = Bytes::new();
+        if let Some(bytes) = encode_within(&mut [0; SHORT_BYTES], message) {
+            self.pass(bytes, 0);
+            return Ok(());
+        }
+        let mut bytes = Vec::new();
         encode(&mut bytes, message)?;
         let mut rest = bytes.as_slice();
         while let Some(part) = rest.split_off(..PART_BYTES) {
@@ -72,7 +76,7 @@ impl<'a> End<'a> {
 
     pub(crate) fn receive<T: DeserializeOwned>(&self) -> Result<T> {
         let longest = if self.side == EXECUTORS_TURN { MAX_FRAME } else { LONGEST_FROM_EXECUTOR };
-        let mut bytes = Bytes::new();
+        let mut bytes = SmallVec::<[u8; SHORT_BYTES]>::new();
         let mut turn = self.await_turn()?;
         loop {
             let length = (turn >> LENGTH_SHIFT) as usize;
@@ -80,9 +84,8 @@ impl<'a> End<'a> {
             if length > PART_BYTES || end > longest || (turn & MORE != 0 && length != PART_BYTES) {
                 return Err(Error::Malformed("a message on a lane has an impossible length".into()));
             }
-            bytes.resize(end.next_multiple_of(8), 0);
-            for (copy, word) in bytes[end - length..].as_chunks_mut().0.iter_mut().zip(&self.lane.part) {
-                *copy = word.load(Relaxed).to_le_bytes();
+            for word in &self.lane.part[..length.div_ceil(8)] {
+                bytes.extend_from_slice(&word.load(Relaxed).to_le_bytes());
             }
             if turn & MORE == 0 {
                 return decode(&bytes[..end]);

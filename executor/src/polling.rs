@@ -13,15 +13,19 @@ const SPINNING: Duration = Duration::from_micros(3);
 const YIELDING: Duration = Duration::from_micros(100);
 /// A yield that takes this long has given the CPU to a thread with real work.
 const TIME_SLICE: Duration = Duration::from_micros(700);
-/// After such a yield there are none for a while, so that they waste a small share of the time.
-const REST_FROM_YIELDING: Duration = Duration::from_millis(50);
+/// After such a yield there are none for a while. One may be chance, so the rests grow only if it happens again.
+const SHORTEST_REST: Duration = Duration::from_millis(1);
+const LONGEST_REST: Duration = Duration::from_millis(200);
+/// Without yields, this is how long a partner has to wake.
+const SPINNING_AT_REST: Duration = Duration::from_micros(20);
 
 /// Moving a thread costs about as much as this many turns on a shared CPU.
 const TURNS_BEFORE_MOVING: u32 = 32;
 const MOST_TURNS_BETWEEN_MOVES: u32 = 4096;
 
 thread_local! {
-    static RESTING_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+    /// When the last rest ends, and how long it is.
+    static REST: Cell<Option<(Instant, Duration)>> = const { Cell::new(None) };
     static CROWDED_TURNS: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -34,14 +38,19 @@ pub(crate) fn poll(shares_cpu: bool, ready: impl Fn() -> bool) -> bool {
         return true;
     }
     let start = Instant::now();
-    if RESTING_UNTIL.get().is_some_and(|end| start < end) {
-        return false;
+    if REST.get().is_some_and(|(end, _)| start < end) {
+        if !shares_cpu {
+            sys::spin(SPINNING_AT_REST, &ready);
+        }
+        return ready();
     }
     loop {
         sys::yield_cpu();
         let spent = start.elapsed();
         if spent > TIME_SLICE {
-            RESTING_UNTIL.set(Some(start + spent + REST_FROM_YIELDING));
+            let recent = REST.get().filter(|&(end, length)| start < end + length.max(spent));
+            let length = recent.map_or(SHORTEST_REST, |(_, length)| LONGEST_REST.min(4 * length));
+            REST.set(Some((start + spent + length, length)));
         }
         if spent > YIELDING || ready() {
             return ready();

@@ -56,24 +56,17 @@ pub fn read_frame_within<T: DeserializeOwned>(stream: &mut impl Read, limit: usi
 }
 
 /// Appends the contents of a frame, and gives their length.
-pub fn encode(bytes: &mut impl Extend<u8>, message: &impl Serialize) -> Result<usize> {
-    let length = bincode::serde::encode_into_std_write(message, &mut Appender(bytes), bincode::config::standard())
+pub fn encode(bytes: &mut Vec<u8>, message: &impl Serialize) -> Result<usize> {
+    let length = bincode::serde::encode_into_std_write(message, bytes, bincode::config::standard())
         .map_err(|error| Error::Malformed(error.to_string()))?;
     check_length(length, MAX_FRAME)?;
     Ok(length)
 }
 
-struct Appender<'a, T>(&'a mut T);
-
-impl<T: Extend<u8>> Write for Appender<'_, T> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.extend(bytes.iter().copied());
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+/// The same as [`encode`] without allocating, if the message fits.
+pub fn encode_within<'a>(room: &'a mut [u8], message: &impl Serialize) -> Option<&'a [u8]> {
+    let length = bincode::serde::encode_into_slice(message, room, bincode::config::standard()).ok()?;
+    Some(&room[..length])
 }
 
 /// Reads all of what [`encode`] wrote.

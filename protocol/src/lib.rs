@@ -16,7 +16,9 @@ mod writes;
 pub mod x86_64;
 
 pub use address::{Region, RemoteAddr};
-pub use codec::{MAX_FRAME, decode, encode, read_frame, read_frame_within, read_greeting, write_frame, write_greeting};
+pub use codec::{
+    MAX_FRAME, decode, encode, encode_within, read_frame, read_frame_within, read_greeting, write_frame, write_greeting,
+};
 pub use confinement::{Breach, Denial, Limits, Sandbox, SystemCall};
 pub use crash::{CrashRecord, LibraryPlace, StackFrame};
 pub use handshake::{Arenas, Handshake, LazyCalls, TlsReserve};
