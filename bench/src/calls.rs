@@ -13,13 +13,13 @@ pub const NAME: &str = "calls";
 
 struct Row {
     label: &'static str,
-    /// The argument for `farjit-calls`, and that for `orc-calls`.
-    jobs: [&'static str; 2],
+    /// The argument for `farjit-calls`, and that for `orc-calls` if it has a part in the row.
+    jobs: [Option<&'static str>; 2],
     cores: Option<usize>,
 }
 
 const fn same(label: &'static str, job: &'static str) -> Row {
-    Row { label, jobs: [job, job], cores: None }
+    Row { label, jobs: [Some(job); 2], cores: None }
 }
 
 const ROWS: &[Row] = &[
@@ -32,6 +32,13 @@ const ROWS: &[Row] = &[
     same("Write 1 MiB", "write"),
     same("Start and stop an executor", "start"),
     same("Start, add a module, call it and stop", "first-result"),
+    Row {
+        label: "A REPL `:call` and its checkpoint, against add, call and remove",
+        jobs: [Some("repl"), Some("module")],
+        cores: None,
+    },
+    Row { label: "Add and call the 100th incremental module", jobs: [Some("100th"), None], cores: None },
+    Row { label: "Add and call the 10,000th", jobs: [Some("10000th"), None], cores: None },
 ];
 
 /// `folder` holds `farjit-calls`, and `llvm` LLVM's programs.
@@ -44,11 +51,16 @@ pub fn print_table(folder: &Path, llvm: &Path, runs: u32) -> Result<()> {
         let mut figures = [Vec::new(), Vec::new()];
         for _ in 0..runs {
             for ((program, job), figures) in programs.iter().zip(row.jobs).zip(&mut figures) {
+                let Some(job) = job else { continue };
                 figures.push(with_cores(row.cores, || run(Command::new(program).arg(job)))?.trim().parse::<f64>()?);
             }
         }
-        let [ours, theirs] = figures.map(median);
-        print_row(row.label, [rounded(ours), rounded(theirs), times(Some(theirs / ours))].into_iter());
+        let [ours, theirs] = figures.map(|figures| (!figures.is_empty()).then(|| median(figures)));
+        let (shown, ratio) = (
+            [ours, theirs].map(|it| it.map_or(String::new(), rounded)),
+            theirs.zip(ours).map(|(theirs, ours)| theirs / ours),
+        );
+        print_row(row.label, shown.into_iter().chain([times(ratio)]));
     }
     Ok(())
 }

@@ -70,7 +70,7 @@ impl Jit {
         self.engine.replace(self.as_replacement(parsed)?)
     }
 
-    pub(crate) fn as_replacement(&self, mut parsed: Parsed) -> Result<Parsed> {
+    fn as_replacement(&self, mut parsed: Parsed) -> Result<Parsed> {
         let Parsed::Ir { module, replaceable, .. } = &mut parsed else {
             return Err(Error::Misuse("only the functions of LLVM IR can be replaceable".into()));
         };

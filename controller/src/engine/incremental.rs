@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::Engine;
 use crate::compile::untrusted;
-use crate::load::Parsed;
+use crate::load::{Parsed, replaceable_functions};
 use crate::{Builder, Error, Jit, ModuleHandle, Result, libraries};
 
 /// What the modules that were added incrementally have named. No other lock is taken while this is held.
@@ -98,14 +98,24 @@ impl Jit {
 
     /// Adds a module in the incremental mode, where [`Self::add_module`] takes each for an [`Origin::Snippet`].
     ///
-    /// The external functions of the other origins are replaceable, as after [`Self::add_replaceable`].
+    /// The external functions of the other origins are replaceable, as after [`Self::add_replaceable`]. One that is
+    /// typed may also change its type, if no module refers to it.
     pub fn add_increment(&self, module: Module, origin: Origin) -> Result<ModuleHandle> {
         if !self.engine.options.incremental {
             return Err(Error::Misuse("this Jit is not incremental; build it with `incremental()`".into()));
         }
         let _turn = self.engine.turns.take();
-        let parsed = self.prepare(module, Namespace::MAIN, origin)?;
-        self.add_parsed(if origin == Origin::Snippet { parsed } else { self.as_replacement(parsed)? })
+        let mut parsed = self.prepare(module, Namespace::MAIN, origin)?;
+        if let Parsed::Ir { module, replaceable, .. } = &mut parsed
+            && origin != Origin::Snippet
+        {
+            let is_unused = |scope: &Scope| replaceable_functions(module).all(|id| scope.is_unused(module.name(id)));
+            if origin != Origin::Typed || !self.with_scope(is_unused) {
+                self.engine.state().check_types(module)?;
+            }
+            *replaceable = true;
+        }
+        self.add_parsed(parsed)
     }
 
     /// Takes a module through the incremental steps, if this is that mode, and then through the passes.

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod calls;
+mod incremental;
 
 use std::time::Instant;
 
@@ -20,6 +21,9 @@ const JOBS: &[(&str, Job)] = &[
     ("write", calls::write),
     ("start", calls::start_and_stop),
     ("first-result", calls::first_result),
+    ("repl", incremental::repl_call),
+    ("100th", || incremental::nth_module(100)),
+    ("10000th", || incremental::nth_module(10_000)),
 ];
 
 fn main() -> Result<()> {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 
-use crate::{cache, check, completions, keygen, run, serve, spelling};
+use crate::{cache, check, completions, keygen, repl, run, serve, spelling};
 
 /// Runs LLVM IR and native objects, compiling each function when it is wanted, in a process of their own
 #[derive(Parser)]
@@ -14,6 +14,8 @@ pub enum Command {
     /// Run a program
     #[command(args_override_self = true, after_help = RUN_EXAMPLES)]
     Run(Box<run::Run>),
+    /// Define and call functions one at a time, and survive their crashes
+    Repl(Box<repl::Repl>),
     /// Verify a whole file, and list whatever in it farjit cannot run
     Check(check::Check),
     /// Compile for executors that dial in

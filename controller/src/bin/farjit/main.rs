@@ -14,6 +14,7 @@ mod link;
 mod logging;
 mod mapping;
 mod remote;
+mod repl;
 mod run;
 mod serve;
 mod spelling;
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
     };
     let result = logging.and_then(|()| match command {
         Command::Run(arguments) => run::run(&arguments),
+        Command::Repl(arguments) => repl::repl(&arguments),
         Command::Check(arguments) => check::check(&arguments),
         Command::Serve(arguments) => serve::serve(&arguments),
         Command::Keygen(arguments) => keygen::keygen(&arguments),

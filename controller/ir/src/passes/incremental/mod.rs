@@ -117,11 +117,11 @@ impl Scope {
                 module.global_mut(id).linkage = Linkage::External;
                 (id, Reach::Internal)
             }
-            _ if !is_local(global) => (id, Reach::External),
-            Global { kind: GlobalKind::Function { .. }, .. } if origin == Origin::Typed => {
+            Global { kind: GlobalKind::Function { .. }, comdat: None, .. } if origin == Origin::Typed => {
                 module.global_mut(id).linkage = Linkage::External;
                 (id, Reach::External)
             }
+            _ if !is_local(global) => (id, Reach::External),
             _ if is_literal && origin != Origin::Typed => return,
             _ => (add_alias(module, id, &unique()), Reach::Internal),
         };

@@ -114,6 +114,12 @@ impl Scope {
         self.globals.get(name).into_iter().flatten().filter(|entry| entry.reach != Reach::Declared)
     }
 
+    /// Whether nothing can refer to a name: no module declares it, and none that defines it defines anything else.
+    pub fn is_unused(&self, name: &[u8]) -> bool {
+        let is_alone = |entry: &Entry| entry.module.globals.iter().filter(|global| global.defined).count() == 1;
+        self.globals.get(name).into_iter().flatten().all(|entry| entry.reach != Reach::Declared && is_alone(entry))
+    }
+
     /// Every name, in no order.
     pub fn names(&self) -> impl Iterator<Item = (&[u8], &Entry)> {
         self.globals.iter().filter_map(|(name, entries)| Some((&**name, entries.last()?)))
