@@ -27,11 +27,11 @@ fn main() -> Result<()> {
     jit.add_replaceable("price-1.ll", price("ret i32 100"))?;
     jit.add_ir("shop.ll", SHOP)?;
     let current = jit.function::<(), i32>("price")?;
-    let wait_for_change = jit.function::<(i32,), i32>("wait_for_change")?;
+    let wait_for_change = jit.function::<i32, i32>("wait_for_change")?;
     println!("the price is {}", current.call(())?);
 
     thread::scope(|scope| {
-        let customers = [(); 2].map(|()| scope.spawn(|| wait_for_change.call((100,))));
+        let customers = [(); 2].map(|()| scope.spawn(|| wait_for_change.call(100)));
 
         // A replacement that does not compile changes nothing.
         if let Err(error) = jit.replace("price-2.ll", price("ret i32 %cheap")) {

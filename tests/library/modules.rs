@@ -117,6 +117,7 @@ fn a_call_that_reaches_a_fault_is_an_error_and_the_executor_lives() {
     jit.add_ir("lacking.ll", forwarder("lacking", "later")).unwrap();
     jit.add_ir("outer.ll", forwarder("outer", "broken")).unwrap();
     jit.add_ir("broken.ll", "define i32 @broken() { ret i64 1 }").unwrap();
+    fails_with(jit.lookup("broken"), "broken.ll:1");
     for _ in 0..2 {
         fails_with(call(&jit, "lacking"), "undefined symbol `later`");
         fails_with(call(&jit, "outer"), "broken.ll:1");

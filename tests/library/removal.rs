@@ -101,6 +101,18 @@ fn a_frame_in_replaced_code_finishes_there() {
 }
 
 #[test]
+fn a_replaced_module_goes_unless_it_has_more_to_offer() {
+    let jit = Jit::new().unwrap();
+    let unused = jit.add_replaceable("unused.ll", constant("f", 1)).unwrap();
+    let both = jit.replace("both.ll", constant("f", 2) + &constant("g", 3)).unwrap();
+    assert!(matches!(jit.module_state(&unused), Err(Error::Stale)));
+    jit.replace("f.ll", constant("f", 4)).unwrap();
+    assert_eq!(["f", "g"].map(|name| call(&jit, name).unwrap()), [4, 3]);
+    jit.replace("g.ll", constant("g", 5)).unwrap();
+    assert!(matches!(jit.module_state(&both), Err(Error::Stale)));
+}
+
+#[test]
 fn a_replaceable_function_is_never_inlined() {
     for tier in [Tier::Baseline, Tier::Optimised, Tier::Stress] {
         let jit = Jit::builder().tier(tier).build().unwrap();

@@ -79,7 +79,12 @@ impl Engine {
     fn follow(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, trampoline: TrampolineId, is_waiting: bool) {
         let mut state = self.state();
         match state.linker.callback(trampoline) {
-            Some(Callback::Compile(function)) => self.enter(state, pipeline, function),
+            Some(Callback::Compile(function)) => {
+                if is_waiting {
+                    self.note_demand(&mut state, function);
+                }
+                self.enter(state, pipeline, function);
+            }
             Some(Callback::Fail(error)) if is_waiting => self.refuse(&mut state, trampoline, &error.into()),
             Some(Callback::Client) if is_waiting => {
                 drop(state);

@@ -28,6 +28,8 @@ pub struct Record {
     progress: Progress,
     /// Whether the program has called it, or is about to.
     entered: bool,
+    /// Whether a thread has waited at its trampoline.
+    demanded: bool,
     /// Its chance of being called, if it was compiled on a guess.
     guessed: Option<f32>,
     /// What to speculate on when it is entered.
@@ -114,6 +116,12 @@ impl State {
 }
 
 impl Engine {
+    /// A thread waits for `function`, and so must hear if that has failed or does so later.
+    pub(super) fn note_demand(&self, state: &mut State, function: SymbolRef) {
+        state.record(function).demanded = true;
+        self.report_failure(state, function);
+    }
+
     /// The program calls `symbol`. If another thread is compiling it, that one will let the callers go on.
     pub(super) fn enter(
         self: &Arc<Self>,
@@ -149,7 +157,7 @@ impl Engine {
                 self.patch(&mut state, |linker, writes| linker.activate(symbol, writes));
                 self.speculate(state, callees.into_iter());
             }
-            Progress::Failed(_) => self.report_failure(&mut state, symbol),
+            Progress::Failed(_) => {}
         }
     }
 
@@ -197,7 +205,7 @@ impl Engine {
     /// A function that has failed is the program's concern only once it is called.
     fn report_failure(&self, state: &mut State, function: SymbolRef) {
         if let Some(trampoline) = state.linker.trampoline(function)
-            && let Record { entered: true, progress: Progress::Failed(error), .. } = state.record(function)
+            && let Record { demanded: true, progress: Progress::Failed(error), .. } = state.record(function)
         {
             let error = error.clone();
             self.refuse(state, trampoline, &error);

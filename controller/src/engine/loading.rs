@@ -157,7 +157,7 @@ impl Engine {
     /// Runs what must run for units that have been loaded, and lets their functions replace older ones.
     pub fn finish(self: &Arc<Self>, loaded: &Loaded) -> Result<()> {
         self.construct(loaded)?;
-        self.switch_over(&loaded.units).map(drop)
+        self.switch_over(&loaded.units)
     }
 
     pub(super) fn construct(self: &Arc<Self>, loaded: &Loaded) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Lets new definitions of replaceable functions take over from old ones. The caller has a turn.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use farjit_ir::Module;
@@ -35,6 +36,13 @@ impl State {
         Ok(())
     }
 
+    /// The modules that now define the functions which `module` would replace.
+    fn holders(&mut self, module: &Module) -> Vec<ModuleHandle> {
+        let holder = |new| Some(self.linker.program().find(linked_name(module, new))?.unit);
+        let units: BTreeSet<_> = replaceable_functions(module).filter_map(holder).collect();
+        units.into_iter().map(|unit| self.handle(unit)).collect()
+    }
+
     /// The functions of `unit` that its names now stand for, and that callers reach through those names.
     fn replacements(&self, unit: UnitId) -> Vec<Function> {
         let program = self.linker.program();
@@ -50,6 +58,10 @@ impl Engine {
     /// Adds a module, and sends calls to its functions only once all of them have compiled. Modules that are left with
     /// nothing of their own go.
     pub fn replace(self: &Arc<Self>, parsed: Parsed) -> Result<ModuleHandle> {
+        let losers = match &parsed {
+            Parsed::Ir { module, .. } => self.state().holders(module),
+            _ => Vec::new(),
+        };
         let unit = self.add(parsed)?.expect("only an archive is no unit");
         let handle = self.state().handle(unit);
         let withdraw = |_: &_| _ = self.remove(std::slice::from_ref(&handle));
@@ -60,20 +72,16 @@ impl Engine {
 
         let replacements = self.state().replacements(unit);
         replacements.into_iter().try_for_each(|function| self.prepare_call(&function)).inspect_err(withdraw)?;
-        for module in self.switch_over(&[unit])? {
-            self.supersede(module);
-        }
+        self.switch_over(&[unit])?;
+        losers.into_iter().for_each(|module| self.supersede(module));
         self.sweep();
         Ok(handle)
     }
 
-    /// Points the stubs of the replaceable functions in `units` at them. Gives the modules that have lost functions.
-    pub(super) fn switch_over(&self, units: &[UnitId]) -> Result<Vec<ModuleHandle>> {
+    /// Points the stubs of the replaceable functions in `units` at them.
+    pub(super) fn switch_over(&self, units: &[UnitId]) -> Result<()> {
         let state = &mut *self.state();
         let old_bodies = self.link(state, |linker, _, writes| linker.replace(units, writes))?;
-        let mut losers: Vec<_> = old_bodies.iter().map(|old| state.handle(old.function.unit)).collect();
-        losers.sort_unstable_by_key(|module| module.unit);
-        losers.dedup();
         for old in old_bodies {
             let function = old.function;
             self.defer_for(state, vec![function.unit], move |engine, state| {
@@ -82,7 +90,7 @@ impl Engine {
                 }
             });
         }
-        Ok(losers)
+        Ok(())
     }
 
     fn supersede(self: &Arc<Self>, module: ModuleHandle) {
