@@ -7,6 +7,7 @@ trials![
     ir_text_is_its_own_source,
     cxx_names_and_inlined_calls,
     objects_keep_their_own_debug_info,
+    libraries_that_the_program_loads_are_followed,
     a_crash_stops_in_gdb,
     a_missing_gdb_is_named,
 ];
@@ -104,6 +105,22 @@ fn objects_keep_their_own_debug_info() {
         ("continue", &["exited"]),
     ];
     session(&scratch, "a.o", steps).exits(8);
+}
+
+fn libraries_that_the_program_loads_are_followed() {
+    let scratch = Scratch::new();
+    scratch.write("lib.c", "int plugged_in(void) { return 8; }").tool(&clang(), "-g -shared -fPIC lib.c -o lib.so");
+    let call = "((int (*)(void))dlsym(dlopen(\"./lib.so\", RTLD_NOW), \"plugged_in\"))()";
+    scratch.write("a.c", &format!("#include <dlfcn.h>\nint main(void) {{ return {call} + 1; }}"));
+    let steps: &[(_, &[_])] = &[
+        ("set breakpoint pending on", &[]),
+        ("break plugged_in", &[]),
+        ("run", &["plugged_in", "lib.c:1"]),
+        ("info sharedlibrary", &["/proc/"]),
+        ("bt", &["plugged_in", "main", "a.c:2"]),
+        ("continue", &["exited"]),
+    ];
+    assert!(!session(&scratch, "a.c", steps).exits(9).stdout.contains("/proc/self"));
 }
 
 fn a_crash_stops_in_gdb() {

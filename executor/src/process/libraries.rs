@@ -79,8 +79,10 @@ pub(super) fn open_image(image: &[u8], flags: c_int) -> Result<(*mut c_void, Fil
     let mut file =
         File::from(memfd_create(c"farjit-library", MFdFlags::MFD_CLOEXEC).map_err(Error::system("create a library"))?);
     file.write_all(image).map_err(Error::system("write a library"))?;
+    // A debugger opens the same path, and would wait for ever on a pipe of its own if that said `self`.
+    let process = std::fs::read_link("/proc/self").map_err(Error::system("find this process in /proc"))?;
     // The dot keeps this from matching a path that the program may later open.
-    let path = CString::new(format!("/proc/self/./fd/{}", file.as_raw_fd())).unwrap_or_default();
+    let path = CString::new(format!("/proc/{}/./fd/{}", process.display(), file.as_raw_fd())).unwrap_or_default();
     Ok((open(&path, flags)?, file))
 }
 
