@@ -1,4 +1,4 @@
-//! An executor that seems to be across a network: it listens on loopback, behind a proxy that delays.
+//! An executor or a server that seems to be across a network: it listens on loopback, behind a proxy that delays.
 
 #[path = "../../tests/remote/proxy.rs"]
 #[expect(dead_code, reason = "only tests use its faults")]
@@ -28,14 +28,32 @@ pub struct FarMachine {
 
 impl FarMachine {
     pub fn start(farjit: &Path) -> Result<Self> {
+        Self::listen(farjit, Command::new(farjit.with_file_name("farjit-executor")).arg("listen"), "executor.pem")
+    }
+
+    pub fn server(farjit: &Path) -> Result<Self> {
+        Self::listen(farjit, Command::new(farjit).args(["serve", "--listen"]), "server.pem")
+    }
+
+    fn listen(farjit: &Path, listen: &mut Command, identity: &str) -> Result<Self> {
         let keys = tempfile::tempdir()?;
         Command::new(farjit).arg("keygen").arg(keys.path()).stdout(Stdio::null()).status()?;
-        let mut listen = Command::new(farjit.with_file_name("farjit-executor"));
-        listen.args(["listen", "127.0.0.1:0", "--identity"]).arg(keys.path().join("executor.pem"));
+        listen.args(["127.0.0.1:0", "--identity"]).arg(keys.path().join(identity));
         let mut listener = listen.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let line = listener.stdout.take().and_then(|output| BufReader::new(output).lines().next());
-        let address = line.ok_or("farjit-executor did not listen")??.rsplit(' ').next().unwrap_or_default().parse()?;
+        let address = line.ok_or("nothing listens")??.rsplit(' ').next().unwrap_or_default().parse()?;
         Ok(Self { keys, listener, address })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.listener.id()
+    }
+
+    /// The flags for one client of a server. The proxy is there if it `is_far`.
+    pub fn client(&self, is_far: bool) -> (Option<Proxy>, [OsString; 3]) {
+        let proxy = is_far.then(|| Proxy::start(self.address, ROUND_TRIP, None));
+        let server = format!("--server={}", proxy.as_ref().map_or(self.address, |proxy| proxy.address));
+        (proxy, [server.into(), "--identity".into(), self.keys.path().join("executor.pem").into()])
     }
 
     /// The flags for one run there, which work while the proxy lasts.

@@ -9,6 +9,7 @@ mod memory;
 mod race;
 mod report;
 mod runners;
+mod server;
 mod tables;
 
 use std::path::{Path, PathBuf};
@@ -29,7 +30,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[command(name = "bench/run", bin_name = "bench/run")]
 struct Options {
     /// The tables to print [default: all]
-    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(TABLES.iter().map(|table| table.name).chain([calls::NAME])))]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(TABLES.iter().map(|table| table.name).chain([calls::NAME, server::NAME])))]
     tables: Vec<String>,
     /// The programs to run [default: all]
     #[arg(long, value_delimiter = ',')]
@@ -66,7 +67,7 @@ fn run(options: Options) -> Result<()> {
     if is_wanted(calls::NAME) {
         calls::print_table(&this.with_file_name(""), &tools.llvm, options.runs)?;
     }
-    if !TABLES.iter().any(|table| is_wanted(table.name)) {
+    if !TABLES.iter().any(|table| is_wanted(table.name)) && !is_wanted(server::NAME) {
         return Ok(());
     }
 
@@ -95,6 +96,9 @@ fn run(options: Options) -> Result<()> {
             report.add(&program.name, &figures);
         }
         report.finish();
+    }
+    if is_wanted(server::NAME) {
+        server::print_tables(&programs, &tools, options.runs)?;
     }
     if all_right { Ok(()) } else { Err("farjit or a native build failed, as shown above".into()) }
 }

@@ -49,7 +49,7 @@ pub fn trace(shell: Pid, gate: ChildStdin) -> nix::Result<u64> {
     }
 }
 
-fn process_and_peak(thread: Pid) -> Option<(u64, u64)> {
+pub fn process_and_peak(thread: Pid) -> Option<(u64, u64)> {
     let status = fs::read_to_string(format!("/proc/{thread}/status")).ok()?;
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok());
     field("Tgid:").zip(field("VmHWM:"))

@@ -21,7 +21,8 @@ const CLIENTS: usize = 200;
 
 fn two_hundred_clients_share_each_compile() {
     let (here, server) = (Scratch::with_fixture("fleet"), Server::start(""));
-    let expected = finish(&mut here.tool(&clang(), "program.c -o native").command(here.path("native"))).stdout;
+    let expected =
+        finish(&mut here.tool(&clang(), "program.c -o native").command(here.path("native")).arg("warm")).stdout;
     let start = |_| Running::start(server.client(&here, "--link-timeout 100 program.bc").stdin(Stdio::piped()));
     let mut clients: Vec<_> = (0..CLIENTS).map(start).collect();
     clients.iter_mut().for_each(|client| assert_eq!(client.line(), "ready"));
@@ -92,10 +93,7 @@ fn another_place_for_thread_locals_gets_code_of_its_own() {
     let (here, server) = (Scratch::new(), Server::start(""));
     let user = "@t = external thread_local global i32\ndefine i32 @main() {\n%r = load i32, ptr @t\nret i32 %r\n}";
     here.write("user.ll", user).write("small.ll", "@t = thread_local global i32 5");
-    here.write(
-        "large.ll",
-        "@t = thread_local global i32 6\n@rest = thread_local global [9000000 x i8] zeroinitializer",
-    );
+    here.write("large.ll", "@t = thread_local global {i32, [9000000 x i8]} {i32 6, [9000000 x i8] zeroinitializer}");
     server.run(&here, "--extra-module small.ll user.ll").exits(5);
     server.run(&here, "--extra-module large.ll user.ll").exits(6);
     assert_eq!(server.metric("compiles_total"), 2);
