@@ -13,7 +13,8 @@ use farjit_link::{Artifact, SectionKind};
 use farjit_protocol::CpuFeatures;
 use serde::{Deserialize, Serialize};
 
-use crate::load::{Frontend, Function, Unit};
+use crate::clif::Batch;
+use crate::load::{Function, Unit};
 use crate::stats::{Count, Phase};
 use crate::{Options, Result, Stats};
 
@@ -39,7 +40,7 @@ pub struct Pipeline<'a> {
 #[expect(clippy::large_enum_variant, reason = "it is only passed from one step to the next")]
 pub enum Decoded<'a> {
     Ir(&'a farjit_codegen::lower::Unit, Body, Cfg),
-    Clif(&'a dyn Frontend),
+    Clif(&'a Batch),
 }
 
 /// All that runs one function.
@@ -95,7 +96,7 @@ impl<'a> Pipeline<'a> {
                 self.admit(function, || untrusted::admit_body(module, &body))?;
                 Ok(Decoded::Ir(unit, body, cfg))
             }
-            Unit::Clif(frontend) => Ok(Decoded::Clif(&**frontend)),
+            Unit::Clif(batch) => Ok(Decoded::Clif(batch)),
         }
     }
 
@@ -104,7 +105,9 @@ impl<'a> Pipeline<'a> {
             Decoded::Ir(unit, body, cfg) => {
                 unit.function(body, cfg, environment).map_err(|error| function.blame(error))
             }
-            Decoded::Clif(frontend) => frontend.clif(function.symbol.index),
+            Decoded::Clif(batch) => batch
+                .clif(function.symbol.index)
+                .ok_or_else(|| function.blame(cannot_compile("it came as machine code".into()))),
         })?;
         self.admit(function, || untrusted::admit_clif(&clif))?;
         Ok(clif)

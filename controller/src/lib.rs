@@ -25,6 +25,7 @@ mod builder;
 mod cache;
 mod calls;
 mod check;
+mod clif;
 mod compile;
 mod cpu;
 mod debug;
@@ -52,6 +53,7 @@ pub use cache::{Cache, CacheKey, EntryKind, ObjectCache, Usage};
 pub use calls::{
     Function, HostFunction, HostResult, Lane, Output, Params, Pending, Scalar, Signature, Value, ValueType,
 };
+pub use clif::CraneliftModule;
 pub use cpu::Cpu;
 pub use debug::{Crash, Debugging, Frame, SourceLine, Stage};
 pub use engine::{Callback, Checkpoint, Listener, LoadedModule, MemoryManager, Section, Stub};

@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod calls;
+mod cranelift;
 mod examples;
 mod kit;
 mod modules;

@@ -273,7 +273,9 @@ impl Engine {
     }
 
     fn build(self: &Arc<Self>, pipeline: &mut Pipeline<'_>, function: &Function) -> Result<()> {
-        let code = if let Some(sharing) = self.sharing.get() {
+        let code = if let Some(artifact) = function.machine_code() {
+            artifact.into()
+        } else if let Some(sharing) = self.sharing.get() {
             self.shared_first_code(sharing, pipeline, function)?
         } else {
             let decoded = pipeline.decode(function)?;
@@ -320,7 +322,7 @@ impl Engine {
             Decoded::Ir(unit, body, cfg) => {
                 query.callees(unit.module(), body, cfg).into_iter().map(|(callee, chance)| (callee.0, chance)).collect()
             }
-            Decoded::Clif(frontend) => frontend.callees(function.symbol.index),
+            Decoded::Clif(batch) => batch.callees(function.symbol.index),
         })
     }
 

@@ -14,7 +14,8 @@ use farjit_link::{Namespace, Program, Scope, UnitId};
 use farjit_protocol::{CpuFeatures, Supervisor};
 
 pub use self::declare::{is_note, linked_name, replaceable_functions};
-pub use self::unit::{Frontend, Function, Modules, Unit};
+pub use self::unit::{Function, Modules, Unit};
+use crate::clif::Batch;
 use crate::compile::untrusted;
 use crate::{Error, Options, Result};
 
@@ -71,6 +72,7 @@ pub enum Parsed {
     },
     Object(Input),
     Archive(Input),
+    Clif(Batch),
 }
 
 impl Parsed {
@@ -128,6 +130,11 @@ impl Parsed {
             Self::Archive(Input { name, source, namespace }) => {
                 program.add_archive(&name, source, namespace)?;
                 Ok(None)
+            }
+            Self::Clif(mut batch) => {
+                let id = batch.join(program)?;
+                modules.insert(id, Unit::Clif(batch));
+                Ok(Some(id))
             }
             Self::Ir { module, assembly, namespace, replaceable, .. } => {
                 target.admit(&module)?;

@@ -3,34 +3,17 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use farjit_codegen::{Clif, lower};
+use farjit_codegen::lower;
 use farjit_ir::{FunctionFlags, GlobalId, GlobalKind, Module, Type, TypeKind};
 use farjit_link::{Artifact, SymbolRef, UnitId};
 
+use crate::clif::{self, Batch};
 use crate::{Error, Result};
-
-/// A module that comes as Cranelift IR. Each number is an index into its symbol table.
-pub trait Frontend: Send + Sync {
-    /// How errors refer to it.
-    fn file_name(&self) -> &str;
-    fn symbol_count(&self) -> u32;
-    fn name(&self, index: u32) -> &[u8];
-    /// `Some` for a function with a body, and only for that.
-    fn signature(&self, index: u32) -> Option<&cranelift_codegen::ir::Signature>;
-    /// How many instructions a function has.
-    fn size(&self, index: u32) -> usize;
-    /// The same every time.
-    fn clif(&self, index: u32) -> Result<Clif>;
-    /// What a function may call, each with its chance.
-    fn callees(&self, index: u32) -> Vec<(u32, f32)>;
-    /// The first contents of a variable.
-    fn variable(&self, index: u32) -> Result<Artifact>;
-}
 
 /// Where a unit's functions and variables come from.
 pub enum Unit {
     Ir(lower::Unit),
-    Clif(Box<dyn Frontend>),
+    Clif(Batch),
 }
 
 impl Unit {
@@ -44,14 +27,14 @@ impl Unit {
     pub fn variable(&self, index: u32) -> Result<Artifact> {
         match self {
             Self::Ir(unit) => Ok(unit.variable(GlobalId(index))?),
-            Self::Clif(frontend) => frontend.variable(index),
+            Self::Clif(batch) => Ok(batch.artifact(index).unwrap_or_default()),
         }
     }
 
     pub fn symbol_count(&self) -> u32 {
         match self {
             Self::Ir(unit) => unit.module().globals.len() as u32,
-            Self::Clif(frontend) => frontend.symbol_count(),
+            Self::Clif(batch) => batch.symbol_count(),
         }
     }
 
@@ -59,7 +42,7 @@ impl Unit {
         match self {
             Self::Ir(unit) => (unit.module().globals.get(index as usize))
                 .is_some_and(|global| global.defined && matches!(global.kind, GlobalKind::Function { .. })),
-            Self::Clif(frontend) => index < frontend.symbol_count() && frontend.signature(index).is_some(),
+            Self::Clif(batch) => batch.signature(index).is_some(),
         }
     }
 }
@@ -140,8 +123,13 @@ impl Function {
     pub fn symbol_name(&self) -> &[u8] {
         match &*self.unit {
             Unit::Ir(unit) => unit.module().name(self.id()),
-            Unit::Clif(frontend) => frontend.name(self.symbol.index),
+            Unit::Clif(batch) => batch.name(self.symbol.index),
         }
+    }
+
+    /// Its code, if it came compiled.
+    pub fn machine_code(&self) -> Option<Artifact> {
+        if let Unit::Clif(batch) = &*self.unit { batch.artifact(self.symbol.index) } else { None }
     }
 
     pub fn returns_void(&self) -> bool {
@@ -150,7 +138,7 @@ impl Function {
                 let ty = &unit.module().types[unit.module()[self.id()].ty];
                 matches!(&ty.kind, TypeKind::Function(signature) if signature.result == Type::VOID)
             }
-            Unit::Clif(frontend) => frontend.signature(self.symbol.index).is_some_and(|it| it.returns.is_empty()),
+            Unit::Clif(batch) => batch.signature(self.symbol.index).is_some_and(|it| it.returns.is_empty()),
         }
     }
 
@@ -163,7 +151,7 @@ impl Function {
     pub fn encoded_size(&self) -> usize {
         match &*self.unit {
             Unit::Ir(unit) => unit.module().encoded_size(self.id()),
-            Unit::Clif(frontend) => frontend.size(self.symbol.index),
+            Unit::Clif(batch) => batch.size(self.symbol.index),
         }
     }
 
@@ -171,7 +159,7 @@ impl Function {
     pub fn blame(&self, error: farjit_ir::Error) -> Error {
         Error::from(match &*self.unit {
             Unit::Ir(unit) => unit.module().locate(error, self.id()),
-            Unit::Clif(frontend) => error.in_file(frontend.file_name()).in_function(frontend.name(self.symbol.index)),
+            Unit::Clif(batch) => error.in_file(clif::FILE_NAME).in_function(batch.name(self.symbol.index)),
         })
     }
 }

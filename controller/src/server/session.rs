@@ -108,6 +108,7 @@ fn linking_bytes(parsed: &Parsed) -> usize {
     match parsed {
         Parsed::Ir { module, .. } => module.globals.len() * SYMBOL_BYTES + 2 * untrusted::initialised_bytes(module),
         Parsed::Object(input) | Parsed::Archive(input) => 2 * input.bytes().len(),
+        Parsed::Clif(batch) => batch.symbol_count() as usize * SYMBOL_BYTES,
     }
 }
 
