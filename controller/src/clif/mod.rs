@@ -1,4 +1,5 @@
 //! Cranelift's `Module` trait on a [`Jit`], for front ends that make Cranelift IR.
+#![expect(clippy::result_large_err, reason = "the trait fixes the type of error")]
 
 mod batch;
 mod definition;
