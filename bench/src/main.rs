@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod calls;
+mod chart;
 mod corpus;
 mod far;
 mod measure;
@@ -47,6 +48,9 @@ struct Options {
     /// TPDE's tpde-lli [default: the one on PATH, if any]
     #[arg(long, value_name = "FILE")]
     tpde: Option<PathBuf>,
+    /// Also draw the headline ratios, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
@@ -84,7 +88,7 @@ fn run(options: Options) -> Result<()> {
     }
     let programs = names.iter().map(|name| Program::open(&folder, name)).collect::<Result<Vec<_>>>()?;
 
-    let mut all_right = true;
+    let (mut all_right, mut bars) = (true, Vec::new());
     for table in TABLES.iter().filter(|table| is_wanted(table.name)) {
         let mut report = report::Report::start(table, &tools);
         for program in &programs {
@@ -95,7 +99,10 @@ fn run(options: Options) -> Result<()> {
             all_right &= figures.iter().all(|(runner, figure)| figure.is_some() || runner.is_peer());
             report.add(&program.name, &figures);
         }
-        report.finish();
+        bars.extend(table.bar.zip(report.finish()));
+    }
+    if let Some(file) = options.chart {
+        fs::write(&file, chart::svg(&bars)).map_err(|error| format!("cannot write {}: {error}", file.display()))?;
     }
     if is_wanted(server::NAME) {
         server::print_tables(&programs, &tools, options.runs)?;

@@ -53,21 +53,25 @@ impl<'a> Report<'a> {
         print_row(program, cells.into_iter());
     }
 
-    pub fn finish(self) {
-        self.print_means("geometric mean", |values| geometric_mean(values.iter().map(|&(_, value)| Some(value))));
+    /// Gives the last mean of the first ratio.
+    pub fn finish(self) -> Option<f64> {
+        let all =
+            self.print_means("geometric mean", |values| geometric_mean(values.iter().map(|&(_, value)| Some(value))));
         let headline = self.table.headline;
-        if !headline.is_empty() {
-            self.print_means(&format!("of {}", headline.join(", ")), |values| {
-                geometric_mean(headline.iter().map(|name| Some(values.iter().find(|(other, _)| other == name)?.1)))
-            });
+        if headline.is_empty() {
+            return all;
         }
+        self.print_means(&format!("of {}", headline.join(", ")), |values| {
+            geometric_mean(headline.iter().map(|name| Some(values.iter().find(|(other, _)| other == name)?.1)))
+        })
     }
 
-    fn print_means(&self, label: &str, mean: impl Fn(&[(&str, f64)]) -> Option<f64>) {
+    fn print_means(&self, label: &str, mean: impl Fn(&[(&str, f64)]) -> Option<f64>) -> Option<f64> {
         let means: Vec<_> = self.ratios.iter().map(|(_, values)| mean(values)).collect();
         if means.iter().any(Option::is_some) {
-            print_row(label, self.runners.iter().map(|_| String::new()).chain(means.into_iter().map(times)));
+            print_row(label, self.runners.iter().map(|_| String::new()).chain(means.iter().copied().map(times)));
         }
+        *means.first()?
     }
 }
 

@@ -15,6 +15,8 @@ pub struct Table {
     pub ratios: &'static [Ratio],
     /// The programs that get a mean of their own, as every peer in the table can run them.
     pub headline: &'static [&'static str],
+    /// The label of its bar in the chart, if it has one.
+    pub bar: Option<&'static str>,
 }
 
 /// The least figure among the runners `of`, divided by that of `to`.
@@ -33,6 +35,7 @@ const BASE: Table = Table {
     runners: &[],
     ratios: &[],
     headline: &[],
+    bar: None,
 };
 
 const AGAINST_LLI: Table = Table {
@@ -60,9 +63,19 @@ const CORES: Table = Table {
 };
 
 pub const TABLES: &[Table] = &[
-    Table { name: "cold-bc", title: "Short jobs from -O2 bitcode, empty cache", ..AGAINST_LLI },
+    Table {
+        name: "cold-bc",
+        bar: Some("Short job, empty cache, against lli"),
+        title: "Short jobs from -O2 bitcode, empty cache",
+        ..AGAINST_LLI
+    },
     Table { name: "cold-ll", title: "Short jobs from -O2 text, empty cache", form: "ll", ..AGAINST_LLI },
-    Table { name: "cold-O0", title: "Short jobs from -O0 bitcode, empty cache", ..UNOPTIMISED },
+    Table {
+        name: "cold-O0",
+        bar: Some("The same from -O0 bitcode"),
+        title: "Short jobs from -O0 bitcode, empty cache",
+        ..UNOPTIMISED
+    },
     Table {
         name: "memory",
         title: "Peak memory of all processes, short jobs from -O2 bitcode, empty cache",
@@ -73,6 +86,7 @@ pub const TABLES: &[Table] = &[
     },
     Table {
         name: "warm",
+        bar: Some("Short job, warm cache, against llvm-jitlink"),
         title: "Short jobs from -O2 bitcode with a warm cache, against linking the prebuilt object",
         runners: &[Native, FarjitWarm, Jitlink],
         ratios: &[Ratio { heading: "llvm-jitlink / farjit", of: &[Jitlink], to: FarjitWarm }],
@@ -80,6 +94,7 @@ pub const TABLES: &[Table] = &[
     },
     Table {
         name: "objects",
+        bar: Some("Short job from an object, against llvm-jitlink"),
         title: "Short jobs from the prebuilt object",
         form: "o",
         runners: &[Native, Farjit, Jitlink],
@@ -107,6 +122,7 @@ pub const TABLES: &[Table] = &[
     Table { name: "long-cores", title: "Long jobs on one core and on two, empty cache", work: "long", ..CORES },
     Table {
         name: "remote",
+        bar: Some("Short job 10 ms away, against a local lli"),
         title: "Short jobs with the executor a round trip of 10 ms away, against lli on one machine",
         runners: &[Farjit, FarjitFar, FarjitFarWarm, LliO0],
         ratios: &[Ratio { heading: "lli / farjit, remote", of: &[LliO0], to: FarjitFar }],

@@ -76,3 +76,7 @@ pub use server::{Server, ServerOptions};
 pub use speculation::{LikelyCallees, SpeculationQuery};
 pub use stats::Stats;
 pub use tools::compile_source;
+
+#[cfg(doctest)]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
+struct Readme;

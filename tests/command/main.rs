@@ -13,6 +13,7 @@ mod lli;
 mod native;
 mod process;
 mod programs;
+mod readme;
 
 use libtest_mimic::Arguments;
 
@@ -27,6 +28,7 @@ fn main() {
         lli::trials,
         process::trials,
         programs::trials,
+        readme::trials,
     ];
     libtest_mimic::run(&Arguments::from_args(), groups.iter().flat_map(|trials| trials()).collect()).exit();
 }
