@@ -11,6 +11,7 @@ pub(super) mod stacks;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI32, AtomicU32};
+use std::time::Duration;
 use std::{mem, ptr};
 
 use libc::{SIGABRT, SIGALRM, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP, siginfo_t, ucontext_t};
@@ -77,7 +78,12 @@ unsafe extern "C" fn handler(signal: c_int, info: *mut siginfo_t, context: *mut 
 fn report(signal: c_int, mut delivery: Option<(&siginfo_t, &mut ucontext_t)>) {
     let thread = nix::unistd::gettid().as_raw();
     if let Err(reporter) = REPORTER.compare_exchange(0, thread, SeqCst, SeqCst) {
-        give_way(reporter == thread || signal == SIGALRM);
+        if reporter == thread || signal == SIGALRM {
+            die(SIGNAL.load(SeqCst));
+        }
+        // The reporter ends the process before this returns, unless this is a fork that was made during the report.
+        sys::futex_wait(&AtomicU32::new(0), 0, Some(2 * Duration::from_secs(SECONDS_ALLOWED.into())));
+        die(signal);
     }
     SIGNAL.store(signal, SeqCst);
     // SAFETY: only the reporter gets here.
@@ -92,15 +98,11 @@ fn report(signal: c_int, mut delivery: Option<(&siginfo_t, &mut ucontext_t)>) {
     }
 }
 
-/// For a signal that comes during a report. The process is to die by the first signal, whatever this one is.
-fn give_way(is_interruption: bool) -> ! {
-    if is_interruption {
-        let first = SIGNAL.load(SeqCst);
-        raise_fatally(first);
-        sys::mask_signals(libc::SIG_UNBLOCK, bit(first));
-    }
+/// For a signal that comes during a report.
+fn die(signal: c_int) -> ! {
     loop {
-        sys::futex_wait(&AtomicU32::new(0), 0, None);
+        raise_fatally(signal);
+        sys::mask_signals(libc::SIG_UNBLOCK, bit(signal));
     }
 }
 
