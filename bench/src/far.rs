@@ -1,6 +1,6 @@
 //! An executor or a server that seems to be across a network: it listens on loopback, behind a proxy that delays.
 
-#[path = "../../tests/remote/proxy.rs"]
+// A link to the tests' file, which `cargo package` follows.
 #[expect(dead_code, reason = "only tests use its faults")]
 mod proxy;
 
