@@ -53,6 +53,15 @@ fn a_mock_stands_in_wherever_the_function_is_defined() {
 }
 
 #[test]
+fn a_mock_that_is_too_late_for_a_static_function_is_an_error() {
+    let pair = Pair::from_builder(Jit::builder());
+    let text = "define internal i32 @inner() { ret i32 1 }  define i32 @outer() { %x = call i32 @inner()  ret i32 %x }";
+    pair.add_ir("late.ll", text).unwrap();
+    assert_eq!(call(&pair, "outer").unwrap(), 1);
+    assert!(pair.mock("inner", || 2).unwrap_err().to_string().contains("cannot override `inner`"));
+}
+
+#[test]
 fn only_a_replaceable_function_can_be_mocked_late() {
     let pair = Pair::with_ir(forwarder("outer", "inner"));
     pair.add_replaceable("inner.ll", constant("inner", 1)).unwrap();

@@ -46,7 +46,8 @@ impl Program {
         }
         let is_loaded = name.definition.is_some_and(|held| self.is_loaded(held.unit) && self.is_live(held.unit));
         if unit.overrides {
-            return if is_loaded || name.importers > 0 { Err(Error::TooLate(symbol())) } else { Ok(()) };
+            let is_bound = is_loaded || name.importers > 0 || self.has_loaded_local_function(&name.text);
+            return if is_bound { Err(Error::TooLate(symbol())) } else { Ok(()) };
         }
         let Some(old) = self.definitions(id).find(|old| !self.unit(old.unit).overrides).or(name.definition) else {
             return Ok(());
@@ -63,6 +64,16 @@ impl Program {
         } else {
             Ok(())
         }
+    }
+
+    /// It searches every unit, since local symbols are in no table.
+    fn has_loaded_local_function(&self, name: &[u8]) -> bool {
+        let mut loaded =
+            self.units.iter().map(|(id, _)| UnitId(id as u32)).filter(|&id| self.is_loaded(id) && self.is_live(id));
+        loaded.any(|id| {
+            let symbol = self.find_in(id, name).map(|symbol| self.symbol(symbol));
+            symbol.is_some_and(|it| it.binding == Binding::Local && matches!(it.body, Body::Function { .. }))
+        })
     }
 
     pub(super) fn define(&mut self, id: NameId, new: SymbolRef) {
