@@ -164,3 +164,17 @@ fn a_named_library_is_loaded_before_the_sandbox() {
     folder.write("asks.bc", bitcode("c", source));
     folder.run("--sandbox --dlopen=./libanswer.so asks.bc").prints("42");
 }
+
+#[test]
+fn a_library_that_would_leave_a_way_out_is_refused() {
+    let folder = Folder::with_attempts();
+    let thread = "#include <pthread.h>\nint pause(void);
+        __attribute__((constructor)) void start(void) { pthread_create(&(pthread_t){0}, 0, (void *)pause, 0); }";
+    let code = "#include <sys/mman.h>
+        __attribute__((constructor)) void map(void) { mmap(0, 1, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }";
+    for (source, why) in [(thread, "started a thread"), (code, "both writable and executable")] {
+        folder.write("library.so", compile("c", source, "-shared -fPIC"));
+        folder.run("--sandbox --dlopen=./library.so attempts.bc sleep 1").fails(1, why);
+        folder.run("--dlopen=./library.so attempts.bc sleep 1").prints("done");
+    }
+}

@@ -36,6 +36,8 @@ pub(super) fn exist() -> bool {
 pub(super) extern "C" fn before_fork() {
     match grandchildren_flag() {
         Some(flag) => _ = flag.fetch_or(!service::is_serving(), SeqCst),
+        // The fork is about to be denied, as this mapping would be.
+        None if crate::sandbox::is_sandboxed() => {}
         None => {
             let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
             // SAFETY: the kernel chooses the address, so nothing is replaced.

@@ -5,6 +5,8 @@ use std::io::{IoSlice, IsTerminal};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{fs, io, ptr};
 
 use farjit_protocol::{Error, Request, Result};
@@ -19,6 +21,12 @@ use crate::process;
 
 /// Each open file takes kernel memory that no limit counts.
 const MAX_DESCRIPTORS: u64 = 255;
+
+static IS_SANDBOXED: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn is_sandboxed() -> bool {
+    IS_SANDBOXED.load(Relaxed)
+}
 
 unsafe extern "C" {
     static stdin: *mut libc::FILE;
@@ -91,9 +99,8 @@ impl Confinement {
         }
         prctl::set_no_new_privs().map_err(Error::system("give up gaining privileges"))?;
         if let Some(sandbox) = &terms.sandbox {
-            if fs::read_dir("/proc/self/task").map_err(Error::system("count the executor's threads"))?.count() > 1 {
-                return Err(Error::Refused("a library has started a thread, which the sandbox cannot confine".into()));
-            }
+            IS_SANDBOXED.store(true, Relaxed);
+            check_inheritance()?;
             // When the machine runs out of memory, this is the process to lose.
             _ = fs::write("/proc/self/oom_score_adj", "1000");
             if !terms.is_template {
@@ -116,6 +123,23 @@ impl Confinement {
         }
         Ok(())
     }
+}
+
+/// Refuses what the executor's own program or a library has done that the sandbox could not take back.
+fn check_inheritance() -> Result<()> {
+    let failed = || Error::system("inspect the executor");
+    if fs::read_dir("/proc/self/task").map_err(failed())?.count() > 1 {
+        return Err(Error::Refused("a library has started a thread, which the sandbox cannot confine".into()));
+    }
+    let maps = fs::read("/proc/self/maps").map_err(failed())?;
+    let mut protections = maps.split(|&byte| byte == b'\n').filter_map(|line| line.split(|&byte| byte == b' ').nth(1));
+    if protections.any(|protection| protection.starts_with(b"rwx")) {
+        return Err(Error::Refused(
+            "the executor has memory that is both writable and executable, such as a stack; link with -z noexecstack"
+                .into(),
+        ));
+    }
+    Ok(())
 }
 
 /// stdio tells a terminal by `fstat`, which will fail.
