@@ -33,6 +33,16 @@ const ROWS: &[Row] = &[
     same("Start and stop an executor", "start"),
     same("Start, add a module, call it and stop", "first-result"),
     Row {
+        label: "Call a sandboxed plugin; ORC has no sandbox",
+        jobs: [Some("plugin-call"), Some("call")],
+        cores: None,
+    },
+    Row {
+        label: "Fork, call and end an instance; ORC starts and stops",
+        jobs: [Some("plugin-instance"), Some("start")],
+        cores: None,
+    },
+    Row {
         label: "A REPL `:call` and its checkpoint, against add, call and remove",
         jobs: [Some("repl"), Some("module")],
         cores: None,

@@ -113,9 +113,13 @@ impl Tools {
             Runner::Farjit | Runner::FarjitWarm | Runner::FarjitOneCore | Runner::FarjitTwoCores => {
                 start(&self.farjit, &["run".into()], "--dlopen", form)
             }
-            Runner::FarjitSandboxed => {
-                start(&self.farjit, &["run", "--sandbox", "--env=WORK"].map(Into::into), "--dlopen", form)
-            }
+            // SQLite sorts in a temporary file.
+            Runner::FarjitSandboxed => start(
+                &self.farjit,
+                &["run", "--sandbox", "--env=WORK", "--allow-write=/var/tmp"].map(Into::into),
+                "--dlopen",
+                form,
+            ),
             Runner::FarjitFar | Runner::FarjitFarWarm => {
                 start(&self.farjit, &[&["run".into()], route].concat(), "--dlopen", form)
             }

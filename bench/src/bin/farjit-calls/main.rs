@@ -6,6 +6,7 @@
 
 mod calls;
 mod incremental;
+mod plugins;
 
 use std::time::Instant;
 
@@ -21,6 +22,8 @@ const JOBS: &[(&str, Job)] = &[
     ("write", calls::write),
     ("start", calls::start_and_stop),
     ("first-result", calls::first_result),
+    ("plugin-call", plugins::call),
+    ("plugin-instance", plugins::fresh_instance),
     ("repl", incremental::repl_call),
     ("100th", || incremental::nth_module(100)),
     ("10000th", || incremental::nth_module(10_000)),
