@@ -20,9 +20,6 @@ use crate::compile::{Code, Pipeline, untrusted};
 use crate::load::Function;
 use crate::shared::{Commons, Part, Payer, Piece, Shelf};
 
-/// The chance that a program calls a function which it has called for another client.
-const USED_ELSEWHERE: f32 = 0.5;
-
 /// One engine's place in a server.
 pub struct Sharing {
     commons: Arc<Commons>,
@@ -129,14 +126,24 @@ impl Engine {
         })
     }
 
-    /// Installs the functions that other clients have used.
+    /// Call it just before the program starts.
     pub fn restore_shared(&self) {
         let Some(sharing) = self.sharing.get() else { return };
         let shelves = self.shelves(sharing);
+        // Clients that run in step each take a round trip for every function, so a crowd lets its first few go ahead.
+        if sharing.is_crowded() {
+            shelves.program.wait_until_settled();
+        }
+        self.install_used(sharing, shelves);
+    }
+
+    /// Installs the functions that other clients have used.
+    fn install_used(&self, sharing: &Sharing, shelves: &Shelves) {
         let first = |function| shelves.first_place(function).and_then(|(shelf, name)| Some(shelf.find(name)?.artifact));
         let code = |function| Some((function, shelves.best(function, || first(function))?));
-        let mut saved = sharing.new_hints(shelves).into_iter().filter_map(code).collect();
-        self.install_saved(&mut self.state(), &mut saved);
+        let (hints, state) = (sharing.new_hints(shelves), &mut *self.state());
+        let mut saved = hints.into_iter().filter(|&function| !state.knows(function)).filter_map(code).collect();
+        self.install_saved(state, &mut saved);
     }
 
     pub(super) fn shared_first_code(
@@ -153,8 +160,8 @@ impl Engine {
             let clif = pipeline.lower(function, decoded, shelves)?;
             Ok(Piece { artifact: moved(pipeline.quickly(function, &clif, Tiering::Auto)?, OWN), callees })
         })?;
-        let hints = sharing.new_hints(shelves);
-        self.state().background.guesses.add(hints.into_iter().map(|function| (function, USED_ELSEWHERE)));
+        // A client that others are ahead of catches up in one round trip.
+        self.install_used(sharing, shelves);
         self.plan_speculation(function, callees);
         Ok(shelves.best(function.symbol, || Some(artifact)).expect("it has first code"))
     }

@@ -19,7 +19,7 @@ use crate::load::Parsed;
 use crate::{Error, Result, Stats};
 
 /// About what a client's threads and buffers take, and what its linker takes for each global.
-const CLIENT_BYTES: usize = 512 << 10;
+const CLIENT_BYTES: usize = 1 << 20;
 const SYMBOL_BYTES: usize = 192;
 
 impl Service {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Once, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use farjit_codegen::backend::Goal;
 use farjit_link::{Artifact, Relocation, Section, SymbolRef};
@@ -13,6 +15,10 @@ use super::lock;
 use super::memory::{Charge, Memory};
 use crate::Result;
 use crate::cache::Key;
+
+/// A program has started up once it has called nothing new for this long.
+const SETTLED: Duration = Duration::from_millis(150);
+const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
 /// Which of a function's pieces of code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -75,6 +81,14 @@ struct Place {
 struct Used {
     order: Vec<SymbolRef>,
     set: FxHashSet<SymbolRef>,
+    /// When a client of this replica last added one.
+    grew: Option<Instant>,
+}
+
+impl Used {
+    fn add(&mut self, function: SymbolRef) -> bool {
+        self.set.insert(function).then(|| self.order.push(function)).is_some()
+    }
 }
 
 /// A shelf as the store has it.
@@ -119,7 +133,16 @@ impl Shelf {
     /// Whether that is news.
     pub(super) fn note_use(&self, function: SymbolRef) -> bool {
         let used = &mut *lock(&self.used);
-        used.set.insert(function).then(|| used.order.push(function)).is_some()
+        used.add(function).then(|| used.grew = Some(Instant::now())).is_some()
+    }
+
+    /// Waits a little while clients are calling functions that none had called before.
+    pub fn wait_until_settled(&self) {
+        let deadline = Instant::now() + LONGEST_WAIT;
+        let left = || (lock(&self.used).grew? + SETTLED).min(deadline).checked_duration_since(Instant::now());
+        while let Some(left) = left() {
+            thread::sleep(left);
+        }
     }
 
     /// The functions that have been called, apart from the first `known`.
@@ -138,7 +161,7 @@ impl Shelf {
     pub(super) fn merge(&self, encoded: &[u8], memory: &Memory) -> farjit_protocol::Result<()> {
         let (pieces, used): Entry<Piece> = farjit_protocol::decode(encoded)?;
         pieces.into_iter().for_each(|(name, piece)| self.place(name).fill(piece, memory));
-        used.into_iter().for_each(|function| _ = self.note_use(function));
+        used.into_iter().for_each(|function| _ = lock(&self.used).add(function));
         Ok(())
     }
 }

@@ -76,7 +76,7 @@ fn memory_is_bounded() {
 }
 
 fn clients_that_take_all_the_memory_make_it_busy() {
-    let (here, server) = (Scratch::with_fixture("waits"), Server::start("--memory 800K"));
+    let (here, server) = (Scratch::with_fixture("waits"), Server::start("--memory 1500K"));
     let first = server.occupy(&here);
     server.run(&here, "program.bc").fails_with("busy: the server has no memory to spare");
     first.finish().exits(0);
