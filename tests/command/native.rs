@@ -35,7 +35,7 @@ fn build_with_clang(scratch: &Scratch, extension: &str, flags: &str) {
     }
     let convert = format!("-w {flags} -O2 -Xclang -disable-llvm-passes O2.bc");
     scratch.tool(&clang, &format!("{convert} -c -o O2.o"));
-    scratch.tool(&clang, &format!("{driver} O2.o -lm -o native"));
+    scratch.tool(&clang, &format!("{driver} O2.o -lm -Wl,--as-needed -latomic -o native"));
     if extension == "ll" {
         std::fs::copy(scratch.path("program.ll"), scratch.path("O2.ll")).unwrap();
     } else {

@@ -9,6 +9,7 @@ __attribute__((noinline)) long divide_int(long a, long b) { return (int)a / (int
 __attribute__((noinline)) long divide_long(long a, long b) { return a / b; }
 __attribute__((noinline)) long divide_unsigned(long a, long b) { return (unsigned long)a / (unsigned long)b; }
 __attribute__((noinline)) long remainder_long(long a, long b) { return a % b; }
+__attribute__((noinline)) long remainder_int(long a, long b) { return (int)a % (int)b; }
 static void attempt(long (*volatile operation)(long, long), volatile long a, volatile long b) {
   int signal = sigsetjmp(back, 1);
   if (signal) printf("signal %d\n", signal);
@@ -24,4 +25,10 @@ int main(void) {
   attempt(divide_long, LONG_MIN, -1);
   attempt(divide_unsigned, 7, 0);
   attempt(remainder_long, 7, 0);
+  attempt(remainder_long, LONG_MIN, -1);
+  attempt(remainder_long, LONG_MIN + 1, -1);
+  attempt(remainder_long, LONG_MIN, -3);
+  attempt(remainder_int, INT_MIN, -1);
+  attempt(remainder_int, INT_MIN, 7);
+  attempt(remainder_int, 0, -1);
 }

@@ -62,14 +62,14 @@ macro_rules! bridge {
         }
 
         /// Jumped to with the caller's `rax` pushed, and in `rax` a C function of `(file, stack arguments)`. Every
-        /// register that this does not change in the file is preserved.
+        /// register that this does not change in the file is preserved. The stack need not be aligned.
         #[unsafe(naked)]
         pub(super) unsafe extern "C" fn $enter() {
             naked_asm!(
                 ".cfi_startproc; .cfi_def_cfa_offset 16",
                 "push rbp; .cfi_def_cfa_offset 24; .cfi_offset rbp, -24",
                 "mov rbp, rsp; .cfi_def_cfa_register rbp",
-                "sub rsp, 664",
+                "sub rsp, 664; and rsp, -16",
                 transfer!(store "rsp", $move, $vector),
                 $after_store,
                 "mov rcx, [rbp + 8]; mov [rsp], rcx",

@@ -2,6 +2,7 @@
 //!
 //! They are entered only from compiled code, and the lowering that calls each one upholds what it asks for.
 
+mod atomic;
 mod bridge;
 mod frame;
 mod wide;
@@ -35,8 +36,8 @@ pub(crate) fn lookup(name: &[u8]) -> Option<usize> {
         b"x87.to_integer" => x87::to_integer as _,
         b"wide.multiply" => wide::multiply as _,
         b"wide.divide" => wide::divide as _,
-        b"atomic.load" => wide::atomic_load as _,
-        b"atomic.compare_exchange" => wide::compare_exchange as _,
+        b"atomic.load" => atomic::load as _,
+        b"atomic.compare_exchange" => atomic::compare_exchange as _,
         _ => return None,
     };
     Some(helper as usize)

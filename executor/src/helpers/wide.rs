@@ -1,6 +1,4 @@
-//! Integers of many limbs, and atomic access to those of two.
-
-use std::arch::naked_asm;
+//! Integers of many limbs.
 
 /// Splits `4 * count` limbs into two operands and two results, which are cleared.
 ///
@@ -54,16 +52,4 @@ pub(super) unsafe extern "C" fn divide(numbers: *mut u64, count: usize) {
             quotient[bit / 64] |= 1 << (bit % 64);
         }
     }
-}
-
-/// `(address)`: reads 16 bytes at once, by exchanging them with themselves.
-#[unsafe(naked)]
-pub(super) unsafe extern "C" fn atomic_load() {
-    naked_asm!("xor esi, esi; xor edx, edx; xor ecx, ecx; xor r8d, r8d", "jmp {}", sym compare_exchange)
-}
-
-/// `(address, expected low, expected high, new low, new high)`: gives what was there.
-#[unsafe(naked)]
-pub(super) unsafe extern "C" fn compare_exchange() {
-    naked_asm!("mov r9, rbx; mov rax, rsi; mov rbx, rcx; mov rcx, r8", "lock cmpxchg16b [rdi]", "mov rbx, r9", "ret")
 }

@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::hint::black_box;
+use std::ptr;
 
 use super::{calling, crash, interpose, memory, service, threads, x86_64};
 use crate::{helpers, layout};
@@ -23,6 +24,7 @@ struct NearData {
 unsafe extern "C" {
     static __cpu_model: CpuModel;
     static __cpu_features2: CpuFeatures2;
+    static program_invocation_name: *const c_char;
     fn __cpu_indicator_init() -> c_int;
     fn at_quick_exit(handler: extern "C" fn()) -> c_int;
     fn __stack_chk_fail() -> !;
@@ -54,6 +56,7 @@ pub(super) fn supplied(name: &CStr) -> Option<usize> {
             b"__dso_handle" => (&raw const near_data().dso_handle).cast(),
             b"__cpu_model" => (&raw const near_data().cpu_model).cast(),
             b"__cpu_features2" => (&raw const near_data().cpu_features2).cast(),
+            b"dladdr" => dladdr as *const (),
             b"dlopen" => dlopen as *const (),
             b"dlsym" => dlsym as *const (),
             b"dlvsym" => dlvsym as *const (),
@@ -83,6 +86,20 @@ unsafe extern "C-unwind" fn dlopen(path: *const c_char, flags: c_int) -> *mut c_
         return load();
     }
     interpose::while_loading(load).unwrap_or_else(|error| super::run::fail_with(&error))
+}
+
+/// Answers for the program's own addresses as for an executable that exports no symbols.
+unsafe extern "C" fn dladdr(address: *const c_void, info: *mut libc::Dl_info) -> c_int {
+    let base = memory::start_of(layout::SPAN);
+    // SAFETY: these are the program's arguments for this very function, which would write the same fields.
+    unsafe {
+        if !layout::SPAN.contains(&address.addr().wrapping_sub(base.addr())) {
+            return libc::dladdr(address, info);
+        }
+        let (dli_fname, dli_fbase) = (program_invocation_name, base.cast());
+        info.write(libc::Dl_info { dli_fname, dli_fbase, dli_sname: ptr::null(), dli_saddr: ptr::null_mut() });
+    }
+    1
 }
 
 /// `RTLD_NEXT` is refused to callers outside any loaded object, so this calls from the main executable.

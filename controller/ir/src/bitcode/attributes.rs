@@ -92,14 +92,13 @@ impl Group {
     fn read_attribute(&mut self, fields: &mut Fields, types: &[Type], text: &mut Vec<u8>) -> Result<()> {
         match fields.next()? {
             form::FLAG | form::TYPE_LEFT_OUT => self.set_flag(fields.next()?),
-            form::INTEGER => {
-                if let [ALIGN, bytes] = fields.array()? {
-                    self.param.align = Align::from_bytes(bytes);
-                }
-            }
-            form::KEY => _ = fields.until_zero()?,
-            form::KEY_AND_VALUE => {
-                let (key, value) = (fields.until_zero()?, fields.until_zero()?);
+            form::INTEGER => match fields.array()? {
+                [ALIGN, bytes] => self.param.align = Align::from_bytes(bytes),
+                [kind, _] => self.set_flag(kind),
+            },
+            form @ (form::KEY | form::KEY_AND_VALUE) => {
+                let key = fields.until_zero()?;
+                let value = if form == form::KEY { Fields(&[]) } else { fields.until_zero()? };
                 text.clear();
                 text.extend(key.bytes().chain(value.bytes()));
                 let (key, value) = text.split_at(key.len());
@@ -130,6 +129,7 @@ impl Group {
             17 => FunctionFlags::NO_RETURN,
             18 => FunctionFlags::NO_UNWIND,
             23 => FunctionFlags::RETURNS_TWICE,
+            25 => FunctionFlags::REALIGNS_STACK,
             36 => FunctionFlags::COLD,
             54 => FunctionFlags::STRICT_FP,
             _ => FunctionFlags::empty(),
@@ -143,6 +143,7 @@ impl Group {
             38 | 65 => ParamFlags::IN_ALLOCA,
             46 => ParamFlags::SWIFT_SELF,
             47 => ParamFlags::SWIFT_ERROR,
+            60 => ParamFlags::IMMEDIATE,
             75 => ParamFlags::SWIFT_ASYNC,
             _ => ParamFlags::empty(),
         };

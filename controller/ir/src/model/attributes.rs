@@ -48,7 +48,7 @@ impl CallConv {
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct FunctionFlags: u16 {
+    pub struct FunctionFlags: u32 {
         const ALWAYS_INLINE = 1;
         const NO_INLINE = 1 << 1;
         const COLD = 1 << 2;
@@ -67,6 +67,14 @@ bitflags::bitflags! {
         const FMA = 1 << 11;
         /// `gc "shadow-stack"`.
         const SHADOW_STACK = 1 << 12;
+        /// `"no_caller_saved_registers"`.
+        const KEEPS_REGISTERS = 1 << 13;
+        /// `"stackrealign"` or `alignstack`: its callers may not have aligned the stack.
+        const REALIGNS_STACK = 1 << 14;
+        /// It is to call a hook of `-finstrument-functions`, and no pass has added the call yet.
+        const AWAITS_HOOKS = 1 << 15;
+        /// `"trap-func-name"`, on a call.
+        const NAMED_TRAP = 1 << 16;
     }
 
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -81,6 +89,8 @@ bitflags::bitflags! {
         const SWIFT_SELF = 1 << 6;
         const SWIFT_ERROR = 1 << 7;
         const SWIFT_ASYNC = 1 << 8;
+        /// `immarg`.
+        const IMMEDIATE = 1 << 9;
     }
 }
 
@@ -100,6 +110,10 @@ impl FunctionFlags {
         };
         match (key, value) {
             (b"disable-tail-calls", b"true") => Self::NO_TAIL_CALLS,
+            (b"no_caller_saved_registers", _) => Self::KEEPS_REGISTERS,
+            (b"stackrealign", _) => Self::REALIGNS_STACK,
+            (b"trap-func-name", [_, ..]) => Self::NAMED_TRAP,
+            _ if key.starts_with(b"instrument-function-") && value.starts_with(b"__cyg_profile_") => Self::AWAITS_HOOKS,
             (b"target-features", _) => value.split(|&byte| byte == b',').map(feature).collect(),
             _ => Self::empty(),
         }

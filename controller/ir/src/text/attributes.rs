@@ -154,9 +154,10 @@ fn param_flags(word: &[u8]) -> Option<ParamFlags> {
         b"inalloca" | b"preallocated" => ParamFlags::IN_ALLOCA,
         b"swiftself" => ParamFlags::SWIFT_SELF,
         b"swifterror" => ParamFlags::SWIFT_ERROR,
+        b"immarg" => ParamFlags::IMMEDIATE,
         b"swiftasync" => ParamFlags::SWIFT_ASYNC,
         b"align" | b"alignstack" | b"allocalign" | b"allocptr" | b"byref" | b"byval" | b"captures" | b"dead_on_return"
-        | b"dead_on_unwind" | b"dereferenceable" | b"dereferenceable_or_null" | b"elementtype" | b"immarg"
+        | b"dead_on_unwind" | b"dereferenceable" | b"dereferenceable_or_null" | b"elementtype"
         | b"initializes" | b"noalias" | b"nocapture" | b"noext" | b"nofpclass" | b"nofree" | b"nonnull" | b"noundef"
         | b"range" | b"readnone" | b"readonly" | b"returned" | b"writable" | b"writeonly" => ParamFlags::empty(),
         _ => return None,
@@ -173,8 +174,9 @@ fn function_flags(word: &[u8]) -> Option<FunctionFlags> {
         b"nounwind" => FunctionFlags::NO_UNWIND,
         b"returns_twice" => FunctionFlags::RETURNS_TWICE,
         b"naked" => FunctionFlags::NAKED,
+        b"alignstack" => FunctionFlags::REALIGNS_STACK,
         b"strictfp" => FunctionFlags::STRICT_FP,
-        b"align" | b"alignstack" | b"allockind" | b"allocsize" | b"argmemonly" | b"builtin" | b"convergent"
+        b"align" | b"allockind" | b"allocsize" | b"argmemonly" | b"builtin" | b"convergent"
         | b"coro_elide_safe" | b"coro_only_destroy_when_complete" | b"disable_sanitizer_instrumentation"
         | b"fn_ret_thunk_extern" | b"hot" | b"hybrid_patchable" | b"inaccessiblemem_or_argmemonly"
         | b"inaccessiblememonly" | b"inlinehint" | b"jumptable" | b"memory" | b"minsize" | b"mustprogress"

@@ -1,6 +1,7 @@
 //! `call`, `invoke` and `callbr`.
 
 use super::attributes::ParamAttrsList;
+use super::operations::Flags;
 use super::parser::Parser;
 use crate::{Attributes, Call, CallId, InlineAsm, Op, Result, Signature, TailKind, Type, TypeKind, Value, ValueKind};
 
@@ -47,7 +48,7 @@ impl Parser<'_> {
 
     /// Takes what the three share. Gives the type of the result, and where the callee is written.
     fn call(&mut self, tail: TailKind) -> Result<(CallId, Type, usize)> {
-        self.skip_flags();
+        self.skip_flags(Flags::FastMath);
         let conv = self.calling_convention()?;
         let result_attrs = self.param_attrs()?;
         let space = self.address_space()?;

@@ -1,5 +1,6 @@
 //! The instructions that are not also constant expressions, calls apart.
 
+use super::operations::Flags;
 use super::parser::Parser;
 use crate::{Access, Align, Arm, Block, List, Op, Ordering, Result, RmwOp, TailKind, Type, TypeKind, ValueKind};
 
@@ -162,7 +163,7 @@ impl Parser<'_> {
     }
 
     fn phi(&mut self) -> Result<Type> {
-        self.skip_flags();
+        self.skip_flags(Flags::FastMath);
         let (ty, mark) = (self.ty()?, self.values.arms.mark());
         let mut more = self.peek() == b'[';
         while more {

@@ -8,6 +8,30 @@ use crate::{
     ANY_LANE, BinaryOp, CastOp, FloatPredicate, Inst, IntPredicate, List, Op, Result, Type, TypeKind, Value, ValueKind,
 };
 
+/// The flags that one kind of operation takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Flags {
+    None,
+    Wrapping,
+    Exact,
+    Disjoint,
+    NonNegative,
+    FastMath,
+}
+
+impl Flags {
+    fn from_word(word: &[u8]) -> Option<Self> {
+        Some(match word {
+            b"nuw" | b"nsw" => Self::Wrapping,
+            b"exact" => Self::Exact,
+            b"disjoint" => Self::Disjoint,
+            b"nneg" => Self::NonNegative,
+            b"fast" | b"nnan" | b"ninf" | b"nsz" | b"arcp" | b"contract" | b"afn" | b"reassoc" => Self::FastMath,
+            _ => return None,
+        })
+    }
+}
+
 impl Parser<'_> {
     /// Adds the operation that has just been read, and passes on the type of its result. Returning the operation
     /// instead would copy it several times, each a stall.
@@ -41,6 +65,7 @@ impl Parser<'_> {
             b"bitcast" => cast(self, CastOp::Bitcast),
             b"select" => self.select::<CONSTANT>(),
             b"fneg" => {
+                self.skip_flags(Flags::FastMath);
                 self.first_operand::<CONSTANT>().and_then(|value| self.emit(Op::FNeg(value), self.type_of(value)))
             }
             b"extractelement" => self.extract_element::<CONSTANT>(),
@@ -55,19 +80,14 @@ impl Parser<'_> {
         operation.map(Some)
     }
 
-    /// Skips flags that only permit optimisations.
+    /// Skips the flags of one family. They only permit optimisations.
     #[inline(always)]
-    pub fn skip_flags(&mut self) {
-        while matches!(self.peek(), b'a' | b'c'..=b'f' | b'n' | b'r' | b's') && self.eat_flag() {}
+    pub fn skip_flags(&mut self, family: Flags) {
+        while matches!(self.peek(), b'a' | b'c'..=b'f' | b'n' | b'r') && self.eat_flag(family) {}
     }
 
-    fn eat_flag(&mut self) -> bool {
-        let flag = |word: &[u8]| match word {
-            b"nuw" | b"nsw" | b"nusw" | b"exact" | b"disjoint" | b"nneg" | b"samesign" => Some(()),
-            b"fast" | b"nnan" | b"ninf" | b"nsz" | b"arcp" | b"contract" | b"afn" | b"reassoc" => Some(()),
-            _ => None,
-        };
-        self.keyword(flag).is_some()
+    fn eat_flag(&mut self, family: Flags) -> bool {
+        self.keyword(|word| Flags::from_word(word).filter(|&found| found == family)).is_some()
     }
 
     #[inline(always)]
@@ -77,7 +97,6 @@ impl Parser<'_> {
 
     #[inline(always)]
     fn first_operand<const CONSTANT: bool>(&mut self) -> Result<Value> {
-        self.skip_flags();
         if CONSTANT {
             self.expect(b'(')?;
         }
@@ -101,11 +120,24 @@ impl Parser<'_> {
     }
 
     fn binary<const CONSTANT: bool>(&mut self, op: BinaryOp) -> Result<Type> {
+        self.skip_flags(match op {
+            BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Shl => Flags::Wrapping,
+            BinaryOp::UDiv | BinaryOp::SDiv | BinaryOp::LShr | BinaryOp::AShr => Flags::Exact,
+            BinaryOp::Or => Flags::Disjoint,
+            _ if op.is_float() => Flags::FastMath,
+            _ => Flags::None,
+        });
         let (lhs, rhs, ty) = self.pair::<CONSTANT>()?;
         self.emit(Op::Binary { op, lhs, rhs }, ty)
     }
 
     fn cast<const CONSTANT: bool>(&mut self, op: CastOp) -> Result<Type> {
+        self.skip_flags(match op {
+            CastOp::Trunc => Flags::Wrapping,
+            CastOp::ZExt | CastOp::UiToFp => Flags::NonNegative,
+            CastOp::FpTrunc | CastOp::FpExt => Flags::FastMath,
+            _ => Flags::None,
+        });
         let value = self.first_operand::<CONSTANT>()?;
         self.expect_word("to")?;
         let ty = self.ty()?;
@@ -120,13 +152,14 @@ impl Parser<'_> {
     }
 
     fn float_comparison<const CONSTANT: bool>(&mut self) -> Result<Type> {
-        self.skip_flags();
+        self.skip_flags(Flags::FastMath);
         let predicate = self.expect_keyword("a comparison such as `oeq` or `ult`", FloatPredicate::from_name)?;
         let (lhs, rhs, ty) = self.pair::<CONSTANT>()?;
         self.emit(Op::FCmp { predicate, lhs, rhs }, self.types.shaped_like(ty, Type::I1)?)
     }
 
     fn select<const CONSTANT: bool>(&mut self) -> Result<Type> {
+        self.skip_flags(Flags::FastMath);
         let condition = self.first_operand::<CONSTANT>()?;
         let (then, otherwise) = (self.next_operand::<CONSTANT>()?, self.next_operand::<CONSTANT>()?);
         self.emit(Op::Select { condition, then, otherwise }, self.type_of(then))

@@ -67,6 +67,10 @@ impl<'a> Scope<'a> {
             && callee.ty == call.signature
         {
             self.check_attributes(attributes, params.iter().copied())?;
+            for (index, (param, &arg)) in attributes.params.iter().flat_map(|params| &**params).zip(args).enumerate() {
+                let is_missing = param.flags.contains(ParamFlags::IMMEDIATE) && !self.values[arg].kind.is_constant();
+                require!(!is_missing, "argument {} is `immarg`, and must be a constant", index + 1);
+            }
         }
         if let ValueKind::InlineAsm(asm) = self.values[call.callee].kind {
             require!(call.tail != TailKind::Must, "inline assembly cannot be `musttail`");

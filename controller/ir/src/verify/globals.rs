@@ -9,6 +9,10 @@ pub(crate) fn initializer(module: &Module, global: GlobalId, initializer: &Initi
     let scope = check_values(module, initializer)?;
     if let GlobalKind::Variable { .. } = module[global].kind {
         scope.expect_sized("the variable", module[global].ty)?;
+        require!(
+            module[global].linkage != Linkage::Common || is_zero(initializer),
+            "a `common` variable must start as zero"
+        );
         return scope.expect("the initialiser", scope.ty(initializer.root), module[global].ty);
     }
     scope.expect_pointer("the target", initializer.root)?;
@@ -23,6 +27,13 @@ pub(crate) fn initializer(module: &Module, global: GlobalId, initializer: &Initi
         );
     }
     Ok(())
+}
+
+fn is_zero(Initializer { values, .. }: &Initializer) -> bool {
+    values.defs.iter().all(|def| match def.kind {
+        ValueKind::Bytes(bytes) => values[bytes].iter().all(|&byte| byte == 0),
+        kind => matches!(kind, ValueKind::Zero | ValueKind::Bits(0) | ValueKind::Aggregate(_) | ValueKind::Splat(_)),
+    })
 }
 
 /// Checks what [`initializer`] takes for granted.

@@ -185,6 +185,14 @@ impl Abi {
             && (&self.results, self.returned_pointer) == (&other.results, other.returned_pointer)
     }
 
+    /// Whether a `tail` call to `other` before a return must be a jump, as `tailcc` promises, and can be one.
+    pub fn promises_jump_to(&self, other: &Self) -> bool {
+        [self, other].iter().all(|abi| abi.prototype.conv == CallConv::TAIL && !abi.prototype.variadic)
+            && other.stack_bytes <= self.stack_bytes
+            && self.prototype.result == other.prototype.result
+            && (&self.results, self.returned_pointer) == (&other.results, other.returned_pointer)
+    }
+
     pub fn is_windows(&self) -> bool {
         self.prototype.conv == CallConv::WIN64
     }
@@ -288,7 +296,11 @@ impl Classifier<'_> {
 
     fn argument(&mut self, ty: Type, attributes: ParamAttrs) -> Result<()> {
         let extend = extension(self.types, ty, attributes.flags);
-        let special = ParamFlags::all() - ParamFlags::SIGN_EXTEND - ParamFlags::ZERO_EXTEND - ParamFlags::IN_REG;
+        let special = ParamFlags::all()
+            - ParamFlags::SIGN_EXTEND
+            - ParamFlags::ZERO_EXTEND
+            - ParamFlags::IN_REG
+            - ParamFlags::IMMEDIATE;
         if (attributes.flags.intersects(special) || attributes.by_value.is_some()) && self.special(ty, attributes)? {
             return Ok(());
         }

@@ -140,8 +140,8 @@ impl Emitter<'_> {
         self.b.with(|cursor| cursor.ins().return_(&returned));
     }
 
-    /// A `musttail` call, from a function that [`Entry::can_jump_to`] its callee or was entered by the bridge.
-    pub fn must_tail_call(&self, entry: &Entry, abi: &Abi, callee: Callee, parts: &[Value]) -> Result<()> {
+    /// A call that is a jump, from a function that [`Entry::can_jump_to`] its callee or was entered by the bridge.
+    pub fn tail_call(&self, entry: &Entry, abi: &Abi, callee: Callee, parts: &[Value]) -> Result<()> {
         match entry.bridge {
             None if entry.can_jump_to(abi, callee) => drop(self.call(abi, callee, parts, Exit::Tail)),
             Some(bridge)

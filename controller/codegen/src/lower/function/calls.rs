@@ -1,8 +1,8 @@
 //! Call instructions: what is called, with which attributes, and whether the call can be a jump.
 
 use farjit_ir::{
-    Block, Body, Call, CallId, Error, FunctionFlags, GlobalKind, Inst, Linkage, Module, Op, ParamAttrs, Result,
-    TailKind, Type, Value, ValueKind,
+    Block, Body, Call, CallConv, CallId, Error, FunctionFlags, GlobalKind, Inst, Linkage, Module, Op, ParamAttrs,
+    Result, TailKind, Type, Value, ValueKind,
 };
 use smallvec::SmallVec;
 
@@ -16,7 +16,7 @@ use crate::runtime;
 pub struct CallSurvey {
     pub returning_twice: usize,
     pub must_tail: bool,
-    /// Whether a `musttail` call is more than Cranelift can do.
+    /// Whether a call that must be a jump is more than Cranelift can do.
     pub needs_bridge: bool,
 }
 
@@ -30,6 +30,13 @@ impl CallSurvey {
                 let abi = call_abi(module, body, call, own.prototype.context);
                 survey.needs_bridge |=
                     !abi.is_ok_and(|abi| own.can_jump_to(&abi, body.values.global(call.callee).is_none()));
+            } else if call.tail == TailKind::May
+                && own.prototype.conv == CallConv::TAIL
+                && let Ok(abi) = call_abi(module, body, call, own.prototype.context)
+                && own.promises_jump_to(&abi)
+            {
+                survey.must_tail = true;
+                survey.needs_bridge |= !own.can_jump_to(&abi, false);
             }
         }
         survey
@@ -80,12 +87,9 @@ impl Lowering<'_> {
             return Ok(1);
         }
         let (abi, callee, args) = self.prepare(call)?;
-        if call.tail == TailKind::Must {
-            self.e.must_tail_call(&self.entry, &abi, callee, &args)?;
-            return Ok(insts.len());
-        }
-        if call.tail == TailKind::May && self.is_sibling_call(block, insts, &abi, callee) {
-            self.e.call(&abi, callee, &args, Exit::Tail);
+        if call.tail == TailKind::Must || call.tail == TailKind::May && self.is_sibling_call(block, insts, &abi, callee)
+        {
+            self.e.tail_call(&self.entry, &abi, callee, &args)?;
             return Ok(insts.len());
         }
         let value = self.make_call(call, &abi, callee, &args, Exit::Next)?;
@@ -171,10 +175,10 @@ impl Lowering<'_> {
             },
             _ => return false,
         };
+        let is_easy = self.e.spill_size().is_none() && self.entry.can_jump_to(abi, callee);
         let possible = returned.unwrap_or(Value::NONE) == insts[0].result
-            && self.e.spill_size().is_none()
             && !self.flags.contains(FunctionFlags::NO_TAIL_CALLS)
-            && self.entry.can_jump_to(abi, callee);
+            && (is_easy || self.entry.abi.promises_jump_to(abi));
         if let Some(next) = bypassed.filter(|_| possible) {
             self.edges.bypass(next);
         }

@@ -67,6 +67,9 @@ pub fn lower(
         return Err(Error::malformed("it is not a function"));
     };
     let flags = attributes.function;
+    if flags.contains(FunctionFlags::AWAITS_HOOKS) {
+        return Err(Error::unsupported("an `\"instrument-function-*\"` attribute that no pass has lowered"));
+    }
     let prototype = Prototype {
         conv: *conv,
         variadic: signature.variadic,
@@ -85,7 +88,8 @@ pub fn lower(
     let moves_frame = survey.returning_twice > 0 || body.insts.iter().any(is_dynamic);
 
     let e = Emitter::new(&module.types, unit.features);
-    let mut entry = e.enter(abi, survey.needs_bridge || (survey.must_tail && moves_frame));
+    let has_odd_callers = flags.intersects(FunctionFlags::KEEPS_REGISTERS | FunctionFlags::REALIGNS_STACK);
+    let mut entry = e.enter(abi, has_odd_callers || survey.needs_bridge || (survey.must_tail && moves_frame));
     e.open_frame(stack.size, stack.align, moves_frame);
     e.save_unnamed_arguments(&mut entry);
     let arguments: Vec<_> = e.arguments(&entry, &signature.params).collect();

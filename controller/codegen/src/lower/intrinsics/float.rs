@@ -98,7 +98,14 @@ impl Lowering<'_> {
                     CastOp::FpTrunc | CastOp::FpExt => self.is_float(x.ty) && self.is_float(ty),
                     _ => false,
                 };
-                fits.then(|| e.cast(op, x, ty))?
+                fits.then(|| match op {
+                    CastOp::FpToUi if e.width(ty) == 64 && e.is_hard_float(x.ty) => self.strictly_to_unsigned(x, ty),
+                    _ => e.cast(op, x, ty),
+                })?
+            }
+            // CLIF's instructions raise the inexact flag, which these must not.
+            ([x], ..) if matches!(name, "floor" | "ceil" | "trunc" | "roundeven") && self.is_float(x.ty) => {
+                e.math(name, &[x])
             }
             _ => self.float_intrinsic(used)?,
         };
@@ -107,6 +114,14 @@ impl Lowering<'_> {
             e.store_part(e.scratch(16), part);
         }
         Some(value)
+    }
+
+    /// The usual conversion subtracts 2⁶³ from any number, which raises the inexact flag for a small one.
+    fn strictly_to_unsigned(&self, x: &Val, to: Type) -> Val {
+        let (e, top) = (self.e, self.e.float(x.ty, 2f32.powi(63)));
+        let is_large = e.fcmp(FloatPredicate::Oge, x, &top);
+        let rest = e.binary(BinaryOp::FSub, x, &e.select(&is_large, &top, &e.zero(x.ty)));
+        e.xor(&e.cast(CastOp::FpToSi, &rest, to), &e.select(&is_large, &e.sign_bit(to), &e.zero(to)))
     }
 
     /// CLIF's comparisons are quiet, so the invalid-operation flag is raised by dividing zero by itself.

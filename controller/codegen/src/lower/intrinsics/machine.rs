@@ -23,14 +23,19 @@ impl Lowering<'_> {
         Ok(Some(match (name, operands) {
             ("memcpy" | "memcpy.inline" | "memmove", &[to, from, size, ..]) if pointers == 2 && is_int(size) => {
                 let (to, from, size) = (self.address(to)?, self.address(from)?, self.word(size)?);
-                let helper = if name == "memmove" { "memmove" } else { "memcpy" };
-                self.perhaps_volatile(operands, || e.copy(helper, to, from, size))
+                self.perhaps_volatile(operands, || match name {
+                    "memcpy.inline" => e.copy_without_library(to, from, size),
+                    helper => e.copy(helper, to, from, size),
+                })
             }
             ("memset" | "memset.inline", &[to, byte, size, ..])
                 if pointers == 1 && values[byte].ty == Type::I8 && is_int(size) =>
             {
                 let (to, byte, size) = (self.address(to)?, self.scalar(byte)?, self.word(size)?);
-                self.perhaps_volatile(operands, || e.fill(to, byte, size))
+                self.perhaps_volatile(operands, || match name {
+                    "memset.inline" => e.fill_without_library(to, byte, size),
+                    _ => e.fill(to, byte, size),
+                })
             }
             (
                 "expect"
@@ -104,6 +109,15 @@ impl Lowering<'_> {
                 // Selectors are numbered within one function.
                 self.sees_frame = true;
                 e.int(Type::I32, i64::from(self.type_number(descriptor)?) + 1)
+            }
+            // A conservative collector is about to look in this frame for what its callers keep in registers.
+            ("eh.unwind.init", []) => {
+                /// Stores `rbx` and `r12` to `r15` at `rdi`.
+                const SAVE_REGISTERS: &[u8] = &[
+                    0x48, 0x89, 0x1f, 0x4c, 0x89, 0x67, 8, 0x4c, 0x89, 0x6f, 16, 0x4c, 0x89, 0x77, 24, 0x4c, 0x89,
+                    0x7f, 32,
+                ];
+                Val::of(Type::VOID, e.call_code(SAVE_REGISTERS, &[e.address_value(e.lasting_scratch(40))], &[]))
             }
             ("eh.sjlj.setjmp", &[buffer]) if pointers == 1 => {
                 let buffer = self.val(buffer)?;

@@ -9,7 +9,7 @@ mod machine;
 mod vector;
 mod x86;
 
-use farjit_ir::{Call, Error, Result, Type, TypeKind, Value, ValueKind};
+use farjit_ir::{Call, Error, FunctionFlags, Result, Type, TypeKind, Value, ValueKind};
 use smallvec::SmallVec;
 
 use super::function::Lowering;
@@ -58,7 +58,6 @@ fn is_hint(name: &str) -> bool {
             | "pseudoprobe"
             | "va_end"
             | "clear_cache"
-            | "eh.unwind.init"
             | "get.dynamic.area.offset"
     )
 }
@@ -69,6 +68,9 @@ impl Lowering<'_> {
         let (name, operands) = (base_name(full_name.trim_start_matches("llvm.")), &self.values[call.args]);
         if is_hint(name) || self.module.is_lifetime_marker(self.body, call) {
             return Ok(self.e.zero(ty));
+        }
+        if call.attributes.function.contains(FunctionFlags::NAMED_TRAP) && name.ends_with("trap") {
+            return Err(Error::unsupported("a trap with `\"trap-func-name\"`"));
         }
         let mut lowered = self.machine_intrinsic(name, operands, ty)?;
         if lowered.is_none() {

@@ -36,12 +36,28 @@ impl Emitter<'_> {
             let limbs = self.call_helper("farjit.atomic.load", &[self.address_value(from)], &[I64, I64]);
             return Ok(self.bitcast(&Val { ty: Type::I128, parts: limbs }, ty));
         }
-        Ok(self.between_barriers(|| self.load(ty, from.observable())))
+        let loaded = self.between_barriers(|| self.load(ty, from.observable()));
+        if !self.may_tear(ty, access) {
+            return Ok(loaded);
+        }
+        let (b, address, word) = (&self.b, self.address_value(from), self.bitcast(&loaded, self.atomic_word(ty)?));
+        let is_misaligned = b.band(address, b.constant(I64, self.types[ty].store_size - 1));
+        let whole = b.when(is_misaligned, &word.parts, || {
+            vec![b.with(|cursor| cursor.ins().atomic_cas(MemFlagsData::new(), address, word.one(), word.one()))]
+        });
+        Ok(self.bitcast(&Val::of(word.ty, whole), ty))
+    }
+
+    /// Whether an atomic access may span two cache lines, which only a locked instruction treats as one.
+    fn may_tear(&self, ty: Type, access: Access) -> bool {
+        access.ordering != Ordering::NotAtomic && access.align.bytes() < self.types[ty].store_size
     }
 
     pub fn ordered_store(&self, to: Address, x: &Val, access: Access) -> Result<()> {
         if access.ordering != Ordering::NotAtomic
-            && (self.atomic_word(x.ty)? == Type::I128 || access.ordering == Ordering::SeqCst)
+            && (self.atomic_word(x.ty)? == Type::I128
+                || access.ordering == Ordering::SeqCst
+                || self.may_tear(x.ty, access))
         {
             return self.read_modify_write(RmwOp::Xchg, self.address_value(to), x).map(drop);
         }

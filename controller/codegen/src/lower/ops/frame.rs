@@ -82,6 +82,14 @@ impl Emitter<'_> {
         self.frame_address(self.scratch_offset(size))
     }
 
+    /// Space that no other instruction uses, before this one or after it.
+    pub fn lasting_scratch(&self, size: u64) -> Address {
+        self.frame.top.set(self.frame.size.get());
+        let place = self.scratch(size);
+        self.keep_scratch();
+        place
+    }
+
     #[inline]
     pub fn release_scratch(&self) {
         self.frame.top.set(self.frame.fixed.get());

@@ -2,7 +2,7 @@
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{Opcode, Value};
+use cranelift_codegen::ir::{InstBuilder, Opcode, TrapCode, Value};
 use farjit_ir::{BinaryOp, IntPredicate, Type};
 
 use super::{Emitter, Fill};
@@ -82,6 +82,7 @@ impl Emitter<'_> {
     pub fn int_binary(&self, op: BinaryOp, bits: u32, x: Value, y: Value) -> Value {
         let opcode = opcode(op);
         match op {
+            BinaryOp::SRem if fills_its_part(bits) => self.signed_remainder(x, y),
             _ if fills_its_part(bits) => self.b.binary(opcode, x, y),
             BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Shl => {
                 self.wrap(bits, self.b.binary(opcode, x, y))
@@ -92,6 +93,17 @@ impl Emitter<'_> {
             }
             _ => self.b.binary(opcode, x, y),
         }
+    }
+
+    /// Native code faults at the least integer by -1, where CLIF gives 0, unless it knows the divisor.
+    fn signed_remainder(&self, x: Value, y: Value) -> Value {
+        let b = &self.b;
+        let least = 1 << (b.type_of(x).bits() - 1);
+        if b.known(y).is_none() && b.known(x).is_none_or(|x| x == least) {
+            let differences = b.bor(b.binary(Opcode::Bxor, x, b.like(x, least)), b.bnot(y));
+            b.with(|cursor| cursor.ins().trapz(differences, TrapCode::INTEGER_DIVISION_BY_ZERO));
+        }
+        b.binary(Opcode::Srem, x, y)
     }
 
     #[inline]

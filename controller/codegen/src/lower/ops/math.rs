@@ -40,6 +40,12 @@ impl Emitter<'_> {
         if self.is_hard_float(x.ty) && self.features.contains(CpuFeatures::FMA) {
             return Val::of(x.ty, (0..x.parts.len()).map(|at| self.b.fma(x.parts[at], y.parts[at], z.parts[at])));
         }
+        if self.width(x.ty) == 16 {
+            // In `float` the sum would be rounded twice.
+            let wide = self.shaped_like(x.ty, Type::DOUBLE);
+            let [a, b, c] = [x, y, z].map(|operand| self.cast(CastOp::FpExt, operand, wide));
+            return self.cast(CastOp::FpTrunc, &self.fused_multiply_add(&a, &b, &c), x.ty);
+        }
         self.math("fma", &[x, y, z])
     }
 

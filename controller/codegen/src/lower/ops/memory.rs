@@ -172,6 +172,26 @@ impl Emitter<'_> {
         }
     }
 
+    /// For code that may itself be what defines `memcpy`.
+    pub fn copy_without_library(&self, to: Address, from: Address, size: Value) {
+        /// `mov rcx, rdx; rep movsb`
+        const COPY: &[u8] = &[0x48, 0x89, 0xd1, 0xf3, 0xa4];
+        match self.b.known(size) {
+            Some(..=INLINE_BYTES) => self.copy("memcpy", to, from, size),
+            _ => drop(self.call_code(COPY, &[self.address_value(to), self.address_value(from), size], &[])),
+        }
+    }
+
+    /// For code that may itself be what defines `memset`.
+    pub fn fill_without_library(&self, to: Address, byte: Value, size: Value) {
+        /// `mov eax, esi; mov rcx, rdx; rep stosb`
+        const FILL: &[u8] = &[0x89, 0xf0, 0x48, 0x89, 0xd1, 0xf3, 0xaa];
+        match self.b.known(size) {
+            Some(..=INLINE_BYTES) => self.fill(to, byte, size),
+            _ => drop(self.call_code(FILL, &[self.address_value(to), self.b.resize(I32, byte, false), size], &[])),
+        }
+    }
+
     pub fn fill(&self, to: Address, byte: Value, size: Value) {
         const EVERY_BYTE: u64 = u64::MAX / 0xff;
         let b = &self.b;

@@ -96,3 +96,15 @@ define void @f() {
 define void @f() {
   br %a
 }
+
+; error: 2:12: in function @f: expected a type, found `exact`
+define i8 @f(i8 %x) {
+  %y = add exact i8 %x, 1
+  ret i8 %y
+}
+
+; error: 2:13: in function @f: expected a type, found `nneg`
+define i16 @f(i8 %x) {
+  %y = sext nneg i8 %x to i16
+  ret i16 %y
+}

@@ -103,3 +103,10 @@ define void @f(ptr %p) {
   musttail call void @g(ptr byval(i8) %p) ; here
   ret void
 }
+
+; error: argument 2 is `immarg`, and must be a constant
+declare i8 @llvm.abs.i8(i8, i1 immarg)
+define i8 @f(i8 %x, i1 %flag) {
+  %r = call i8 @llvm.abs.i8(i8 %x, i1 %flag) ; here
+  ret i8 %r
+}

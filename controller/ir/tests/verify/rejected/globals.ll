@@ -25,3 +25,6 @@ define i8 @b() {
 ; error: a constant can hold only other constants, and no intrinsic or inline assembly
 @a = global [1 x ptr] [ptr @llvm.trap]
 declare void @llvm.trap()
+
+; error: a `common` variable must start as zero
+@a = common global { i8, i32 } { i8 0, i32 1 } ; here
