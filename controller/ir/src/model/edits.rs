@@ -40,7 +40,7 @@ impl Global {
     }
 
     /// An external declaration with no name yet.
-    pub fn external(kind: GlobalKind, ty: Type) -> Self {
+    pub const fn external(kind: GlobalKind, ty: Type) -> Self {
         Self {
             name: List::EMPTY,
             kind,

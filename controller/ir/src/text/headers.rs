@@ -9,22 +9,14 @@ use super::attributes::ParamAttrsList;
 use super::names::Name;
 use super::parser::{Mention, Parser};
 use crate::{
-    Attributes, FunctionFlags, Global, GlobalKind, Linkage, List, Result, Signature, Type, TypeKind, Value, Visibility,
+    Attributes, FunctionFlags, Global, GlobalKind, Linkage, Result, Signature, Type, TypeKind, Value, Visibility,
 };
 
 /// What a header starts from. Every one replaces the kind and the type.
-pub(super) const BLANK: Global = Global {
-    name: List::EMPTY,
-    kind: GlobalKind::Alias,
-    ty: Type::VOID,
-    defined: true,
-    linkage: Linkage::External,
-    visibility: Visibility::Default,
-    thread_local: false,
-    address_space: 0,
-    align: None,
-    section: List::EMPTY,
-    comdat: None,
+const BLANK: Global = {
+    let mut blank = Global::external(GlobalKind::Alias, Type::VOID);
+    blank.defined = true;
+    blank
 };
 
 /// A global whose strings, comdat and attribute groups have yet to be looked up.

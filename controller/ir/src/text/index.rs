@@ -7,7 +7,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::file::{File, other_language};
-use super::headers::{BLANK, Header};
+use super::headers::Header;
 use super::lexer::Lexer;
 use super::named_types::NamedTypes;
 use super::names::{Name, Numbering};
@@ -15,8 +15,8 @@ use super::parser::{Mention, Parser, Symbol, Symbols};
 use super::{Token, earlier, tokens};
 use crate::passes::incremental::Scope;
 use crate::{
-    Attributes, CallConv, Comdat, ComdatId, DataLayout, Declarations, Error, Global, GlobalId, GlobalKind, Pool,
-    Result, Signature, Type, TypeKind, Types,
+    Comdat, ComdatId, DataLayout, Declarations, Error, Global, GlobalId, GlobalKind, Pool, Result, Signature, Type,
+    TypeKind, Types,
 };
 
 /// Where a global is in the text.
@@ -285,9 +285,8 @@ fn header<'a>(parser: &mut Parser<'a>) -> Result<Header<'a>> {
 }
 
 fn implied_declaration(types: &Types) -> Result<Global> {
-    let kind = GlobalKind::Function { conv: CallConv::C, attributes: Attributes::default() };
     let ty = types.intern(TypeKind::Function(Signature { result: Type::VOID, params: [].into(), variadic: false }))?;
-    Ok(Global { kind, ty, defined: false, ..BLANK })
+    Ok(Global::function(ty))
 }
 
 fn attribute_group(parser: &mut Parser) -> Result<()> {
