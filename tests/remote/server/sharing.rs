@@ -21,8 +21,7 @@ const CLIENTS: usize = 200;
 
 fn two_hundred_clients_share_each_compile() {
     let (here, server) = (Scratch::with_fixture("fleet"), Server::start(""));
-    let expected =
-        finish(&mut here.tool(&clang(), "program.c -o native").command(here.path("native")).arg("warm")).stdout;
+    let expected = finish(here.tool(&clang(), "program.c -o native").command(here.path("native")).arg("warm")).stdout;
     let start = |_| Running::start(server.client(&here, "--link-timeout 100 program.bc").stdin(Stdio::piped()));
     let mut clients: Vec<_> = (0..CLIENTS).map(start).collect();
     clients.iter_mut().for_each(|client| assert_eq!(client.line(), "ready"));
