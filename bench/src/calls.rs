@@ -1,4 +1,4 @@
-//! The table of the library's costs, beside ORC's. Each side is a program that times one job and prints the result.
+//! The tables of the library's costs, beside its peers'. Each side is a program that times one job and prints the result.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,7 +13,7 @@ pub const NAME: &str = "calls";
 
 struct Row {
     label: &'static str,
-    /// The argument for `farjit-calls`, and that for `orc-calls` if it has a part in the row.
+    /// The argument for `farjit-calls`, and that for the peer if it has a part in the row.
     jobs: [Option<&'static str>; 2],
     cores: Option<usize>,
 }
@@ -51,13 +51,28 @@ const ROWS: &[Row] = &[
     Row { label: "Add and call the 10,000th", jobs: [Some("10000th"), None], cores: None },
 ];
 
+const fn in_process(label: &'static str, jobs: [&'static str; 2]) -> Row {
+    Row { label, jobs: [Some(jobs[0]), Some(jobs[1])], cores: None }
+}
+
+const MODULE_ROWS: &[Row] = &[
+    in_process("One function", ["one-function", "one-function-in-process"]),
+    in_process("5,000 functions, each called once", ["many-functions", "many-functions-in-process"]),
+    in_process("One hot function", ["hot-function", "hot-function-in-process"]),
+];
+
 /// `folder` holds `farjit-calls`, and `llvm` LLVM's programs.
-pub fn print_table(folder: &Path, llvm: &Path, runs: u32) -> Result<()> {
-    let programs = [folder.join("farjit-calls"), build_peer(folder, llvm)?];
-    println!("\n### Calls through the library\n");
-    print_row("µs", ["farjit", "ORC", "ORC / farjit"].into_iter().map(String::from));
+pub fn print_tables(folder: &Path, llvm: &Path, runs: u32) -> Result<()> {
+    let ours = folder.join("farjit-calls");
+    print_table("Calls through the library", "ORC", [&ours, &build_peer(folder, llvm)?], ROWS, runs)?;
+    print_table("Define, call and free through Cranelift's `Module`", "cranelift-jit", [&*ours; 2], MODULE_ROWS, runs)
+}
+
+fn print_table(title: &str, peer: &str, programs: [&Path; 2], rows: &[Row], runs: u32) -> Result<()> {
+    println!("\n### {title}\n");
+    print_row("µs", ["farjit".into(), peer.into(), format!("{peer} / farjit")].into_iter());
     println!("|---|--:|--:|--:|");
-    for row in ROWS {
+    for row in rows {
         let mut figures = [Vec::new(), Vec::new()];
         for _ in 0..runs {
             for ((program, job), figures) in programs.iter().zip(row.jobs).zip(&mut figures) {

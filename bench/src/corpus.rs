@@ -1,11 +1,11 @@
 //! Builds the programs of `programs.toml` in every form that the runners need.
 //!
-//! A program is `NAME.bc` and `NAME.ll` (-O2), `NAME.O0.bc`, `NAME.o`, `NAME.native`, `NAME.libs` (its shared
+//! A program is `NAME.bc` and `NAME.ll` (-O2), `NAME.O0.bc`, `NAME.o`, `NAME.native`, `NAME.libs` (its
 //! libraries, one a line), and the native output in `NAME.short.out` and `NAME.long.out`.
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde::Deserialize;
@@ -37,14 +37,34 @@ impl Program {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Recipe {
+    pub further: bool,
     driver: String,
-    #[serde(default)]
     sources: Vec<String>,
-    #[serde(default)]
+    /// File names that a pattern in `sources` is not to match.
+    except: Vec<String>,
     flags: Vec<String>,
+    archive: Option<String>,
+    /// The program becomes this many copies of itself, which run in turn.
+    copies: Option<u32>,
+}
+
+impl Recipe {
+    /// The sources and the flags, with each crate's folder filled in.
+    fn expand(&self) -> Result<(Vec<PathBuf>, Vec<String>)> {
+        let crates = crate_folders()?;
+        let expand = |text: &String| {
+            let fill = |text: String, (name, folder): &(String, PathBuf)| {
+                text.replace(&format!("{{{name}}}"), &folder.to_string_lossy())
+            };
+            crates.iter().fold(text.clone(), fill)
+        };
+        let mut sources = self.sources.iter().map(|it| glob(&expand(it))).collect::<Result<Vec<_>>>()?.concat();
+        sources.retain(|source| !self.except.iter().any(|name| source.ends_with(name)));
+        Ok((sources, self.flags.iter().map(expand).collect()))
+    }
 }
 
 pub fn recipes() -> Result<BTreeMap<String, Recipe>> {
@@ -72,13 +92,14 @@ pub fn build(folder: &Path, names: &[String], llvm: &Path) -> Result<()> {
         }
         eprintln!("building {}", program.name);
         program.libraries = match driver.extension().and_then(|extension| extension.to_str()) {
-            Some("rs") => vec![compile_rust(&program, &driver)?],
+            Some("rs") => vec![compile_rust(&program, &driver, &recipe, llvm)?],
             language => {
                 compile_c(&program, &driver, &recipe, llvm)?;
                 let runtime = (language == Some("cpp")).then_some("libstdc++.so.6");
-                ["libm.so.6"].into_iter().chain(runtime).map(String::from).collect()
+                ["libm.so.6"].into_iter().chain(runtime).chain(recipe.archive.as_deref()).map(String::from).collect()
             }
         };
+        recipe.copies.into_iter().try_for_each(|copies| multiply(&program, copies, llvm))?;
         derive_other_forms(&program, llvm)?;
     }
     Ok(())
@@ -117,11 +138,20 @@ fn crate_folders() -> Result<Vec<(String, PathBuf)>> {
     Ok(packages.map(|package| (package.name, package.manifest_path.with_file_name(""))).collect())
 }
 
-/// Returns the path of Rust's standard library.
-fn compile_rust(program: &Program, driver: &Path) -> Result<String> {
-    for (level, form) in [("-Copt-level=0", "O0.bc"), ("-O", "bc")] {
-        let flags = ["--edition=2021", "-Cprefer-dynamic", "-Ccodegen-units=1", "--emit=llvm-bc", level, "-o"];
-        run(Command::new("rustc").args(flags).arg(program.file(form)).arg(driver))?;
+/// The source, if any, is the root of a crate, which the driver knows as `library`. Returns the path of Rust's standard library.
+fn compile_rust(program: &Program, driver: &Path, recipe: &Recipe, llvm: &Path) -> Result<String> {
+    let (sources, flags) = recipe.expand()?;
+    for (level, form) in [("-Copt-level=0", "O0.bc"), ("-Copt-level=3", "bc")] {
+        let scratch = tempfile::tempdir()?;
+        let rustc = |root: &Path, words: &[&str]| {
+            let common = ["--edition=2021", "-Cprefer-dynamic", "-Ccodegen-units=1", "-Awarnings", "-L.", level];
+            run(Command::new("rustc").args(common).args(&flags).args(words).arg(root).current_dir(&scratch))
+        };
+        sources.iter().try_for_each(|root| {
+            rustc(root, &["--crate-type=rlib", "--crate-name=library", "--emit=link,llvm-bc"]).map(drop)
+        })?;
+        rustc(driver, &["--emit=llvm-bc", "--extern=library"])?;
+        link_bitcode(scratch.path(), &program.file(form), llvm)?;
     }
     let folder = run(Command::new("rustc").arg("--print=target-libdir"))?;
     let is_std = |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("libstd-"));
@@ -130,24 +160,42 @@ fn compile_rust(program: &Program, driver: &Path) -> Result<String> {
 }
 
 fn compile_c(program: &Program, driver: &Path, recipe: &Recipe, llvm: &Path) -> Result<()> {
-    let crates = crate_folders()?;
-    let expand = |text: &String| {
-        crates
-            .iter()
-            .fold(text.clone(), |text, (name, folder)| text.replace(&format!("{{{name}}}"), &folder.to_string_lossy()))
-    };
-    let mut sources = vec![driver.to_path_buf()];
-    for pattern in &recipe.sources {
-        sources.extend(glob(&expand(pattern))?);
-    }
+    let (sources, flags) = recipe.expand()?;
     for (level, form) in [(&["-O2"][..], "bc"), (&["-O0", "-Xclang", "-disable-O0-optnone"], "O0.bc")] {
         let scratch = tempfile::tempdir()?;
         let mut clang = Command::new(llvm.join("clang"));
-        clang.args(level).args(["-w", "-fPIC", "-c", "-emit-llvm"]).args(recipe.flags.iter().map(expand));
-        run(clang.args(&sources).current_dir(&scratch))?;
-        run(Command::new(llvm.join("llvm-link")).args(list(scratch.path())?).arg("-o").arg(program.file(form)))?;
+        clang.args(level).args(["-w", "-fPIC", "-c", "-emit-llvm"]).args(&flags);
+        run(clang.arg(driver).args(&sources).current_dir(&scratch))?;
+        link_bitcode(scratch.path(), &program.file(form), llvm)?;
     }
     Ok(())
+}
+
+fn link_bitcode(folder: &Path, output: &Path, llvm: &Path) -> Result<()> {
+    let files = glob(&format!("{}/*.bc", folder.display()))?;
+    run(Command::new(llvm.join("llvm-link")).args(files).arg("-o").arg(output)).map(drop)
+}
+
+/// Each copy has all its names made internal, behind an entry point of its own.
+fn multiply(program: &Program, copies: u32, llvm: &Path) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let link = |name: &str, callees: &[String], files: &[PathBuf]| {
+        let declarations: String = callees.iter().map(|callee| format!("declare i32 @{callee}()\n")).collect();
+        let calls: String = callees.iter().map(|callee| format!("call i32 @{callee}()\n")).collect();
+        fs::write(
+            scratch.path().join("entry.ll"),
+            format!("{declarations}define i32 @{name}() {{\n{calls}ret i32 0 }}"),
+        )?;
+        let mut link = Command::new(llvm.join("llvm-link"));
+        link.args(["--internalize", "entry.ll", "-o", &format!("{name}.bc")]).args(files);
+        run(link.current_dir(&scratch))
+    };
+    let names: Vec<_> = (0..copies).map(|copy| format!("copy{copy}")).collect();
+    for name in &names {
+        link(name, &["main".into()], &[path::absolute(program.file("bc"))?])?;
+    }
+    link("main", &names, &Vec::from_iter(names.iter().map(|name| format!("{name}.bc").into())))?;
+    Ok(fs::copy(scratch.path().join("main.bc"), program.file("bc")).map(drop)?)
 }
 
 /// Every runner gets the same optimised IR, the native build included.

@@ -24,43 +24,50 @@ pub struct FarMachine {
     keys: TempDir,
     listener: Child,
     address: SocketAddr,
+    /// The flag by which a client names it, and that client's identity.
+    client: (&'static str, &'static str),
 }
 
 impl FarMachine {
     pub fn start(farjit: &Path) -> Result<Self> {
-        Self::listen(farjit, Command::new(farjit.with_file_name("farjit-executor")).arg("listen"), "executor.pem")
+        let mut listen = Command::new(farjit.with_file_name("farjit-executor"));
+        Self::listen(farjit, listen.arg("listen"), "executor.pem", ("--connect", "controller.pem"))
     }
 
     pub fn server(farjit: &Path) -> Result<Self> {
-        Self::listen(farjit, Command::new(farjit).args(["serve", "--listen"]), "server.pem")
+        Self::listen(
+            farjit,
+            Command::new(farjit).args(["serve", "--listen"]),
+            "server.pem",
+            ("--server", "executor.pem"),
+        )
     }
 
-    fn listen(farjit: &Path, listen: &mut Command, identity: &str) -> Result<Self> {
+    fn listen(
+        farjit: &Path,
+        listen: &mut Command,
+        identity: &str,
+        client: (&'static str, &'static str),
+    ) -> Result<Self> {
         let keys = tempfile::tempdir()?;
         Command::new(farjit).arg("keygen").arg(keys.path()).stdout(Stdio::null()).status()?;
         listen.args(["127.0.0.1:0", "--identity"]).arg(keys.path().join(identity));
         let mut listener = listen.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let line = listener.stdout.take().and_then(|output| BufReader::new(output).lines().next());
         let address = line.ok_or("nothing listens")??.rsplit(' ').next().unwrap_or_default().parse()?;
-        Ok(Self { keys, listener, address })
+        Ok(Self { keys, listener, address, client })
     }
 
     pub fn pid(&self) -> u32 {
         self.listener.id()
     }
 
-    /// The flags for one client of a server. The proxy is there if it `is_far`.
-    pub fn client(&self, is_far: bool) -> (Option<Proxy>, [OsString; 3]) {
+    /// The flags for one client, which work while the proxy lasts. There is one if it `is_far`.
+    pub fn route(&self, is_far: bool) -> (Option<Proxy>, Vec<OsString>) {
+        let (flag, identity) = self.client;
         let proxy = is_far.then(|| Proxy::start(self.address, ROUND_TRIP, None));
-        let server = format!("--server={}", proxy.as_ref().map_or(self.address, |proxy| proxy.address));
-        (proxy, [server.into(), "--identity".into(), self.keys.path().join("executor.pem").into()])
-    }
-
-    /// The flags for one run there, which work while the proxy lasts.
-    pub fn route(&self) -> (Proxy, Vec<OsString>) {
-        let proxy = Proxy::start(self.address, ROUND_TRIP, None);
-        let flags = ["--stats", "--env=WORK", &format!("--connect={}", proxy.address), "--identity"].map(Into::into);
-        (proxy, flags.into_iter().chain([self.keys.path().join("controller.pem").into()]).collect())
+        let address = proxy.as_ref().map_or(self.address, |proxy| proxy.address);
+        (proxy, vec![format!("{flag}={address}").into(), "--identity".into(), self.keys.path().join(identity).into()])
     }
 }
 

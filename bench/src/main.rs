@@ -69,7 +69,7 @@ fn run(options: Options) -> Result<()> {
     let is_wanted = |table: &str| options.tables.is_empty() || options.tables.iter().any(|name| name == table);
     println!("{}", report::machine()?);
     if is_wanted(calls::NAME) {
-        calls::print_table(&this.with_file_name(""), &tools.llvm, options.runs)?;
+        calls::print_tables(&this.with_file_name(""), &tools.llvm, options.runs)?;
     }
     if !TABLES.iter().any(|table| is_wanted(table.name)) && !is_wanted(server::NAME) {
         return Ok(());
@@ -82,7 +82,15 @@ fn run(options: Options) -> Result<()> {
     if let Some(unknown) = options.programs.iter().find(|name| !available.contains(name)) {
         return Err(format!("there is no program `{unknown}`; choose from: {}", available.join(", ")).into());
     }
-    let names = if options.programs.is_empty() { available } else { options.programs };
+    let recipes = corpus::recipes()?;
+    let is_further = |name: &String| recipes.get(name).is_some_and(|recipe| recipe.further);
+    let mut names = if options.programs.is_empty() { available } else { options.programs.clone() };
+    // A program that is asked for by name runs in any table.
+    let belongs = |name: &String, further: bool| !options.programs.is_empty() || is_further(name) == further;
+    names.retain(|name| {
+        TABLES.iter().any(|table| is_wanted(table.name) && belongs(name, table.further))
+            || is_wanted(server::NAME) && belongs(name, false)
+    });
     if options.corpus.is_none() {
         corpus::build(&folder, &names, &tools.llvm)?;
     }
@@ -92,7 +100,7 @@ fn run(options: Options) -> Result<()> {
     for table in TABLES.iter().filter(|table| is_wanted(table.name)) {
         let mut report = report::Report::start(table, &tools);
         for program in &programs {
-            if !program.has_job(table.work)? {
+            if !belongs(&program.name, table.further) || !program.has_job(table.work)? {
                 continue;
             }
             let figures = race::race(table, program, &tools, options.runs)?;
@@ -105,6 +113,7 @@ fn run(options: Options) -> Result<()> {
         fs::write(&file, chart::svg(&bars)).map_err(|error| format!("cannot write {}: {error}", file.display()))?;
     }
     if is_wanted(server::NAME) {
+        let programs: Vec<_> = programs.into_iter().filter(|program| belongs(&program.name, false)).collect();
         server::print_tables(&programs, &tools, options.runs)?;
     }
     if all_right { Ok(()) } else { Err("farjit or a native build failed, as shown above".into()) }

@@ -14,7 +14,7 @@ const ENOUGH: Duration = Duration::from_secs(6);
 /// The first run fills the cache, and the second what the first left unfinished.
 const WARMING_RUNS: usize = 2;
 
-/// Each runner's median, or `None` if any of its runs failed.
+/// Each runner's median, or `None` if any of its runs failed. One that cannot take the program is left out.
 pub type Figures = Vec<(Runner, Option<f64>)>;
 
 struct Entrant {
@@ -26,13 +26,19 @@ struct Entrant {
 pub fn race(table: &Table, program: &Program, tools: &Tools, runs: u32) -> Result<Figures> {
     let expected = read(&program.file(&format!("{}.out", table.work)))?;
     let caches = tempfile::tempdir()?;
-    let far =
-        table.runners.iter().any(|runner| runner.is_far()).then(|| FarMachine::start(&tools.farjit)).transpose()?;
-    let run = |runner: Runner, cache: &str| {
-        let (_proxy, route) = far.as_ref().filter(|_| runner.is_far()).map(FarMachine::route).unzip();
-        let mut command = tools.command(runner, program, table.form, &route.unwrap_or_default());
+    let attempt = |runner: Runner, cache: &str| {
+        let machine = match runner {
+            Runner::FarjitFar | Runner::FarjitFarWarm | Runner::Push => Some(FarMachine::start(&tools.farjit)?),
+            Runner::Pull => Some(FarMachine::server(&tools.farjit)?),
+            _ => None,
+        };
+        let (_proxy, route) = machine.as_ref().map(|machine| machine.route(runner.is_far())).unwrap_or_default();
+        let mut command = tools.command(runner, program, table.form, &route);
         command.env("WORK", table.work).env("FARJIT_CACHE_DIR", caches.path().join(cache));
-        let outcome = with_cores(runner.cores(), || measure(command, table.quantity, &expected));
+        with_cores(runner.cores(), || measure(command, table.quantity, &expected))
+    };
+    let run = |runner: Runner, cache: &str| {
+        let outcome = attempt(runner, cache);
         outcome.inspect_err(|error| eprintln!("{} fails under {}: {error}", program.name, runner.heading())).ok()
     };
 
@@ -40,7 +46,8 @@ pub fn race(table: &Table, program: &Program, tools: &Tools, runs: u32) -> Resul
         let is_ready = !runner.is_warm() || (0..WARMING_RUNS).all(|_| run(runner, "warm").is_some());
         Entrant { runner, samples: is_ready.then(Vec::new), spent: Duration::ZERO }
     };
-    let mut entrants: Vec<_> = tools.available(table.runners).into_iter().map(enter).collect();
+    let runners = tools.available(table.runners).into_iter().filter(|runner| runner.takes(program));
+    let mut entrants: Vec<_> = runners.map(enter).collect();
     for turn in 0..runs {
         for (index, entrant) in entrants.iter_mut().enumerate() {
             let Some(samples) = entrant.samples.as_mut().filter(|_| entrant.spent < ENOUGH) else { continue };

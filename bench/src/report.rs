@@ -43,7 +43,11 @@ impl<'a> Report<'a> {
 
     pub fn add(&mut self, program: &'a str, figures: &Figures) {
         let figure_of = |runner: Runner| figures.iter().find(|(other, _)| *other == runner)?.1;
-        let mut cells: Vec<_> = figures.iter().map(|(_, figure)| figure.map_or("fails".into(), rounded)).collect();
+        let cell = |runner: &Runner| match figures.iter().find(|(other, _)| other == runner) {
+            Some((_, figure)) => figure.map_or("fails".into(), rounded),
+            None => String::new(),
+        };
+        let mut cells: Vec<_> = self.runners.iter().map(cell).collect();
         for (ratio, values) in &mut self.ratios {
             let least = ratio.of.iter().filter_map(|&runner| figure_of(runner)).reduce(f64::min);
             let value = least.zip(figure_of(ratio.to)).map(|(of, to)| of / to);

@@ -23,6 +23,14 @@ pub enum Runner {
     /// With the executor a round trip of 10 ms away.
     FarjitFar,
     FarjitFarWarm,
+    /// `Jit::run_main`.
+    Library,
+    Plugin,
+    Repl,
+    /// To a listener on loopback.
+    Push,
+    /// From a new server on loopback.
+    Pull,
     Lli,
     LliO0,
     LliLazy,
@@ -43,6 +51,11 @@ impl Runner {
             Self::FarjitTwoCores => "farjit, two cores",
             Self::FarjitFar => "farjit, remote",
             Self::FarjitFarWarm => "farjit, remote and warm",
+            Self::Library => "library",
+            Self::Plugin => "plugin",
+            Self::Repl => "REPL",
+            Self::Push => "push",
+            Self::Pull => "pull",
             Self::Lli => "lli",
             Self::LliO0 => "lli, MCJIT -O0",
             Self::LliLazy => "lli, lazy",
@@ -55,6 +68,11 @@ impl Runner {
     /// Peers cannot run every program, and that is a result like any other.
     pub fn is_peer(self) -> bool {
         matches!(self, Self::Lli | Self::LliO0 | Self::LliLazy | Self::LliRemote | Self::Tpde | Self::Jitlink)
+    }
+
+    /// A plugin is one file.
+    pub fn takes(self, program: &Program) -> bool {
+        self != Self::Plugin || !program.libraries.iter().any(|library| is_archive(library))
     }
 
     pub fn is_warm(self) -> bool {
@@ -78,6 +96,8 @@ pub struct Tools {
     /// The folder of LLVM's programs.
     pub llvm: PathBuf,
     pub farjit: PathBuf,
+    /// The program that drives the interfaces which are not commands.
+    host: PathBuf,
     tpde: Option<PathBuf>,
     orc_runtime: PathBuf,
 }
@@ -90,7 +110,8 @@ impl Tools {
         let orc_runtime =
             runtimes.into_iter().find(|path| path.ends_with(format!("liborc_rt-{}.a", env::consts::ARCH)));
         let orc_runtime = orc_runtime.ok_or(format!("libclang-rt-{LLVM_VERSION}-dev is not installed"))?;
-        Ok(Self { llvm, farjit, tpde: tpde.or_else(|| on_path("tpde-lli")), orc_runtime })
+        let host = env::current_exe()?.with_file_name("farjit-calls");
+        Ok(Self { llvm, farjit, host, tpde: tpde.or_else(|| on_path("tpde-lli")), orc_runtime })
     }
 
     /// Those of `runners` that are installed.
@@ -100,8 +121,16 @@ impl Tools {
 
     /// `form` is the extension of the file to run, and `route` the flags that lead to a far executor.
     pub fn command(&self, runner: Runner, program: &Program, form: &str, route: &[OsString]) -> Command {
-        let libraries =
-            |option: &'static str| program.libraries.iter().map(move |library| format!("{option}={library}"));
+        let libraries = |option: &'static str| {
+            let flag = move |library| if is_archive(library) { "--extra-archive" } else { option };
+            program.libraries.iter().map(move |library| format!("{}={library}", flag(library)))
+        };
+        let routed = |flags: &[&str]| [flags.iter().map(Into::into).collect(), route.to_vec()].concat();
+        let hosted = |interface: &str| {
+            let mut command = Command::new(&self.host);
+            command.arg(interface).arg(program.file(form)).args(&program.libraries);
+            command
+        };
         let start = |tool: &Path, words: &[OsString], option, form| {
             let mut command = Command::new(tool);
             command.args(words).args(libraries(option)).arg(program.file(form));
@@ -121,8 +150,13 @@ impl Tools {
                 form,
             ),
             Runner::FarjitFar | Runner::FarjitFarWarm => {
-                start(&self.farjit, &[&["run".into()], route].concat(), "--dlopen", form)
+                start(&self.farjit, &routed(&["run", "--stats", "--env=WORK"]), "--dlopen", form)
             }
+            Runner::Library => hosted("library"),
+            Runner::Plugin => hosted("plugin"),
+            Runner::Repl => hosted("repl"),
+            Runner::Push => start(&self.farjit, &routed(&["run", "--env=WORK"]), "--dlopen", form),
+            Runner::Pull => start(&self.farjit.with_file_name("farjit-executor"), &routed(&["run"]), "--dlopen", form),
             Runner::Lli => lli(&[]),
             // Only MCJIT honours -O0.
             Runner::LliO0 => lli(&["--jit-kind=mcjit".into(), "-O0".into()]),
@@ -146,6 +180,10 @@ impl Tools {
             }
         }
     }
+}
+
+fn is_archive(library: &str) -> bool {
+    library.ends_with(".a")
 }
 
 fn option(name: &str, value: &Path) -> OsString {

@@ -68,11 +68,8 @@ impl Job<'_> {
     }
 
     fn pull(&self, server: &FarMachine, is_far: bool) -> Result<f64> {
-        let (_proxy, flags) = server.client(is_far);
-        let mut client = Command::new(self.tools.farjit.with_file_name("farjit-executor"));
-        client.arg("run").args(flags).args(self.program.libraries.iter().map(|name| format!("--dlopen={name}")));
-        client.arg(self.program.file("bc"));
-        self.time(client)
+        let (_proxy, route) = server.route(is_far);
+        self.time(self.tools.command(Runner::Pull, self.program, "bc", &route))
     }
 
     fn fleets(&self) -> Result<[Option<f64>; 5]> {

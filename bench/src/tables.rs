@@ -17,6 +17,8 @@ pub struct Table {
     pub headline: &'static [&'static str],
     /// The label of its bar in the chart, if it has one.
     pub bar: Option<&'static str>,
+    /// Whether it runs the further programs, in place of the usual ones.
+    pub further: bool,
 }
 
 /// The least figure among the runners `of`, divided by that of `to`.
@@ -36,6 +38,7 @@ const BASE: Table = Table {
     ratios: &[],
     headline: &[],
     bar: None,
+    further: false,
 };
 
 const AGAINST_LLI: Table = Table {
@@ -141,6 +144,23 @@ pub const TABLES: &[Table] = &[
         work: "long",
         runners: &[Farjit, FarjitFar],
         ratios: &[Ratio { heading: "remote / local", of: &[FarjitFar], to: Farjit }],
+        ..BASE
+    },
+    Table {
+        name: "interfaces",
+        title: "Further programs through each interface: short jobs, empty cache",
+        further: true,
+        runners: &[Native, Farjit, Library, Repl, Plugin, Push, Pull, LliO0],
+        ratios: &[Ratio { heading: "lli / farjit", of: &[LliO0], to: Farjit }],
+        ..BASE
+    },
+    Table {
+        name: "long-interfaces",
+        title: "Further programs through each interface: long jobs, empty cache",
+        work: "long",
+        further: true,
+        runners: &[Native, Farjit, Library, Repl, Plugin, Push, Pull],
+        ratios: &[Ratio { heading: "farjit / native", of: &[Farjit], to: Native }],
         ..BASE
     },
 ];

@@ -1,0 +1,1 @@
+../../../../controller/examples/toy_language/translate.rs
