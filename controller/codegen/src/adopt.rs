@@ -7,7 +7,7 @@ use cranelift_codegen::ir::*;
 use cranelift_codegen::isa::{CallConv, TargetIsa};
 use farjit_link::SymbolRef;
 
-use crate::{Clause, Clif, Exceptions, Name, PREFETCH, Pad, Traits};
+use crate::{Clause, Clif, Exceptions, Name, PREFETCH, Pad};
 
 /// What a front end's trap code becomes if it is the one that marks a prefetch. Every trap is the same signal.
 const OTHER_TRAP: TrapCode = TrapCode::unwrap_user(1);
@@ -66,7 +66,7 @@ impl Adopted {
         }
         let pad = Pad { clauses: vec![Clause::Catch(0)], cleanup: false };
         let exceptions = self.catches.then(|| Exceptions { personality, types: vec![None], pads: vec![pad] });
-        Clif { function, thunks: Vec::new(), entry: None, exceptions, traits: Traits::default(), inlined: Vec::new() }
+        Clif { exceptions, ..Clif::new(function) }
     }
 }
 

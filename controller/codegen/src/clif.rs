@@ -8,13 +8,24 @@ use farjit_link::{SymbolRef, UnitId};
 pub struct Clif {
     pub function: ir::Function,
     pub thunks: Vec<Thunk>,
-    /// Code that callers reach first. The function follows at the next multiple of 16 bytes. It needs
-    /// [`Traits::handles_own_frame`].
+    /// Code that callers reach first. The function follows at the next multiple of 16 bytes. It has only one tier, and
+    /// nothing is inlined into it.
     pub entry: Option<Thunk>,
+    /// The values that describe a frame that moves, in the order in which they are made. They depend on no parameter, and
+    /// code that takes over in another frame makes them again.
+    pub frame_values: Vec<ir::Value>,
     pub exceptions: Option<Exceptions>,
     pub traits: Traits,
     /// The functions that the inliner has copied in, in the order in which it did so.
     pub inlined: Vec<Inlined>,
+}
+
+impl Clif {
+    /// A function that needs nothing beyond CLIF.
+    pub fn new(function: ir::Function) -> Self {
+        let (thunks, entry, frame_values, exceptions, traits, inlined) = Default::default();
+        Self { function, thunks, entry, frame_values, exceptions, traits, inlined }
+    }
 }
 
 /// One inlined call. The numbers are origins: see [`crate::backend::Origins`].
@@ -27,9 +38,8 @@ pub struct Inlined {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Traits {
-    /// It calls helpers that move or copy its frame, or it has an entry thunk. It is never inlined, nothing is
-    /// inlined into it, and it cannot change tier in the middle of a call.
-    pub handles_own_frame: bool,
+    /// It calls helpers that move or copy its frame, so it can have no stack slots.
+    pub moves_frame: bool,
     /// Floating-point operations must stay where they are.
     pub strict_fp: bool,
     pub never_inline: bool,

@@ -3,7 +3,7 @@
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::*;
 use cranelift_codegen::isa::CallConv;
-use farjit_codegen::{Clif, Name, Traits};
+use farjit_codegen::{Clif, Name};
 use farjit_link::SymbolRef;
 
 pub fn signature(params: &[Type], returns: &[Type]) -> Signature {
@@ -25,15 +25,7 @@ impl Builder {
     pub fn new(signature: Signature) -> (Self, Vec<Value>) {
         let types: Vec<_> = signature.params.iter().map(|parameter| parameter.value_type).collect();
         let function = Function::with_name_signature(UserFuncName::default(), signature);
-        let clif = Clif {
-            function,
-            thunks: Vec::new(),
-            entry: None,
-            exceptions: None,
-            traits: Traits::default(),
-            inlined: Vec::new(),
-        };
-        let mut builder = Self { clif, current: Block::from_u32(0) };
+        let mut builder = Self { clif: Clif::new(function), current: Block::from_u32(0) };
         let entry = builder.block(&types);
         let parameters = builder.enter(entry);
         (builder, parameters)

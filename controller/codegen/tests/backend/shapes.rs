@@ -152,7 +152,6 @@ fn run_huge_function() {
     let baseline = compiler.baseline(&clif, Tiering::Auto).unwrap();
     assert!(frame_bytes(&baseline) <= 32);
     let optimised = compiler.optimise(&clif).unwrap();
-    clif.traits.handles_own_frame = true;
     clif.entry = Some(farjit_codegen::Thunk { code: vec![0x90; 16], branches: Vec::new() });
     assert_eq!(compiler.baseline(&clif, Tiering::Auto), None);
 

@@ -61,10 +61,6 @@ impl Baseline {
             return Err(Declined);
         }
         self.flow.compute(&clif.function);
-        // Its loops could never move to optimised code.
-        if clif.traits.handles_own_frame && !self.flow.loops.is_empty() {
-            return Err(Declined);
-        }
         if self.liveness.compute(&clif.function, &self.flow).is_ok() {
             return self.emit(clif, &clif.function, tiering);
         }

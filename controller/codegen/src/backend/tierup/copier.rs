@@ -76,15 +76,41 @@ impl<'a> Copier<'a> {
             values[parameter] = target.dfg.append_block_param(to, source.dfg.value_type(parameter)).into();
         }
         for inst in source.layout.block_insts(from) {
-            let data = source.dfg.insts[inst].map(Mapper { copier: self, source, target, blocks });
-            let copy = target.dfg.make_inst(data);
-            target.dfg.make_inst_results(copy, source.dfg.ctrl_typevar(inst));
-            target.layout.append_inst(copy, to);
-            origins::set(target, copy, self.first_origin + inst.as_u32());
-            for (&result, &copied) in source.dfg.inst_results(inst).iter().zip(target.dfg.inst_results(copy)) {
-                values[result] = copied.into();
-            }
+            self.copy_inst(target, inst, to, values, blocks);
         }
+    }
+
+    /// Computes `value` again at the end of the block `to`, after all that it depends on, unless `values` has it. No
+    /// block's parameter may be among those. Unlike other copies, these have their own operands.
+    pub fn recompute(&mut self, target: &mut Function, value: Value, to: Block, values: &mut Values) -> Value {
+        if values[value].is_none() {
+            let dfg = &self.source.function.dfg;
+            let inst = dfg.value_def(value).unwrap_inst();
+            let operands: Vec<_> = dfg.inst_values(inst).map(|it| self.recompute(target, it, to, values)).collect();
+            let copy = self.copy_inst(target, inst, to, values, &|block| block);
+            target.dfg.overwrite_inst_values(copy, operands.into_iter());
+        }
+        values[value].unwrap()
+    }
+
+    fn copy_inst(
+        &mut self,
+        target: &mut Function,
+        inst: Inst,
+        to: Block,
+        values: &mut Values,
+        blocks: &dyn Fn(Block) -> Block,
+    ) -> Inst {
+        let source = &self.source.function;
+        let data = source.dfg.insts[inst].map(Mapper { copier: self, source, target, blocks });
+        let copy = target.dfg.make_inst(data);
+        target.dfg.make_inst_results(copy, source.dfg.ctrl_typevar(inst));
+        target.layout.append_inst(copy, to);
+        origins::set(target, copy, self.first_origin + inst.as_u32());
+        for (&result, &copied) in source.dfg.inst_results(inst).iter().zip(target.dfg.inst_results(copy)) {
+            values[result] = copied.into();
+        }
+        copy
     }
 }
 

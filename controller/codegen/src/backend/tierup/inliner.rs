@@ -26,7 +26,8 @@ pub fn inline_hot_calls(clif: &mut Clif, profile: &mut Profile, calls: Option<u3
     let blocks: Vec<_> = function.layout.blocks().collect();
     let instructions = function.dfg.num_insts();
     let work: f64 = blocks.iter().map(|&b| profile.counts[b] * function.layout.block_insts(b).count() as f64).sum();
-    let frame_budget = policy::max_frame_growth(calls, function.fixed_stack_size());
+    let frame_budget =
+        if clif.traits.moves_frame { 0 } else { policy::max_frame_growth(calls, function.fixed_stack_size()) };
     let effort = policy::inlining_effort(clif.traits.level);
     let (sites, bodies, slots) = Default::default();
     let mut inliner =
@@ -311,7 +312,7 @@ fn can_be_inlined(clif: &Clif) -> bool {
             Opcode::GetFramePointer | Opcode::GetStackPointer | Opcode::GetReturnAddress
         )
     };
-    !(clif.traits.never_inline || clif.traits.handles_own_frame)
+    !clif.traits.never_inline
         && function.dfg.num_insts() <= policy::MAX_ALWAYS_INLINED_INSTRUCTIONS
         && function.signature.params.iter().all(|parameter| parameter.purpose == ArgumentPurpose::Normal)
         && copier::can_copy(function)

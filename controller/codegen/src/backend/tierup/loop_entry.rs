@@ -28,13 +28,18 @@ pub fn cut(baseline: &mut Baseline, mut clif: Clif, loops: &Loops, profile: &Pro
 
     let signature = Signature { params: vec![AbiParam::new(types::I64)], ..source.signature.clone() };
     let function = Function::with_name_signature(source.name.clone(), signature);
-    let mut result =
-        Clif { function, thunks: Vec::new(), entry: None, exceptions: None, traits: clif.traits, inlined: Vec::new() };
+    let mut result = Clif { traits: clif.traits, ..Clif::new(function) };
     let mut copier = Copier::new(&clif, &mut result, &[], 0);
     let function = &mut result.function;
     let entry = function.dfg.make_block();
     let frame = function.dfg.append_block_param(entry, types::I64);
     function.layout.append_block(entry);
+    let mut recomputed = Values::new();
+    let own_frame: FxHashMap<_, _> = clif
+        .frame_values
+        .iter()
+        .map(|&value| (value, copier.recompute(function, value, entry, &mut recomputed)))
+        .collect();
 
     let peeling = Peeling::new(source, loops, header);
     let mut origins = peeling.reachable(source, header);
@@ -53,6 +58,9 @@ pub fn cut(baseline: &mut Baseline, mut clif: Clif, loops: &Loops, profile: &Pro
     let first = copies[&Origin { block: header, copy: 0 }];
     let jump = FuncCursor::new(function).at_bottom(entry).ins().jump(first, &[]);
     let fetch = |function: &mut Function, value: Value| {
+        if let Some(&own) = own_frame.get(&value) {
+            return own;
+        }
         let home = if value == source_frame { Home::FrameAddress(0) } else { baseline.home(value) };
         load(FuncCursor::new(function).at_inst(jump), frame, home, source.dfg.value_type(value))
     };

@@ -125,7 +125,7 @@ pub fn prepare(
     callees: &dyn Callees,
 ) -> Clif {
     let mut clif = clif.clone();
-    if clif.traits.handles_own_frame || policy::is_too_big_to_optimise(&clif.function) {
+    if clif.entry.is_some() || policy::is_too_big_to_optimise(&clif.function) {
         return clif;
     }
     clif.function.dfg.resolve_all_aliases();

@@ -122,17 +122,17 @@ pub fn lower(
         false => lowering.blocks(cfg).map(|()| lowering.entry.thunk())?,
     };
     lowering.note(None);
-    let handles_own_frame = moves_frame || entry.is_some();
+    let has_odd_frame = moves_frame || entry.is_some() || lowering.sees_frame;
     let traits = Traits {
-        handles_own_frame,
+        moves_frame,
         strict_fp: flags.contains(FunctionFlags::STRICT_FP),
-        never_inline: handles_own_frame || lowering.sees_frame || flags.contains(FunctionFlags::NO_INLINE),
+        never_inline: has_odd_frame || flags.contains(FunctionFlags::NO_INLINE),
         level: unit.module.level,
         always_inline: flags.contains(FunctionFlags::ALWAYS_INLINE),
     };
     let exceptions = lowering.exceptions()?;
-    e.close_frame();
-    Ok(Clif { entry, thunks: e.take_thunks(), function: e.b.finish(), exceptions, traits, inlined: Vec::new() })
+    let (frame_values, thunks) = (e.close_frame(), e.take_thunks());
+    Ok(Clif { entry, thunks, frame_values, exceptions, traits, ..Clif::new(e.b.finish()) })
 }
 
 impl Lowering<'_> {

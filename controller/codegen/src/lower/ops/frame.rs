@@ -5,7 +5,7 @@
 //! on the real stack, so `longjmp`, exceptions, signals and switched stacks treat it as they do natively. Such a
 //! function takes its fixed allocas from the first gap, because what has an address must not move.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Inst, InstBuilder, StackSlot, StackSlotData, StackSlotKind, Value};
@@ -24,6 +24,8 @@ pub struct Frame {
     size: Cell<u64>,
     /// Room for rounding the base up.
     slack: Cell<u64>,
+    /// See [`crate::Clif::frame_values`]. The last is the stack pointer once the frame is set up.
+    values: RefCell<Vec<Value>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -52,6 +54,7 @@ impl Emitter<'_> {
             let base = self.grow_stack_by(b.iadd(size, spill_size), align, spill_size);
             let size = b.function().dfg.value_def(size).unwrap_inst();
             frame.base.set(Base::Moving { base, spill_size, size });
+            frame.values.replace(vec![spill_size, b.isub(base, spill_size)]);
         } else if align > STACK_ALIGN {
             frame.slack.set(align);
             let base = b.band(self.frame_value(align - 1), b.constant(I64, align.wrapping_neg()));
@@ -59,7 +62,8 @@ impl Emitter<'_> {
         }
     }
 
-    pub fn close_frame(&self) {
+    /// Gives the values that describe it, if it moves.
+    pub fn close_frame(&self) -> Vec<Value> {
         let size = self.frame.size.get().next_multiple_of(STACK_ALIGN) + self.frame.slack.get();
         let mut function = self.b.function_mut();
         if let Some(slot) = self.frame.slot.get() {
@@ -68,6 +72,7 @@ impl Emitter<'_> {
         if let Base::Moving { size: constant, .. } = self.frame.base.get() {
             function.replace(constant).iconst(I64, size as i64);
         }
+        self.frame.values.take()
     }
 
     /// The offset of `size` bytes, aligned to 16, that last until [`Self::release_scratch`].
@@ -140,8 +145,10 @@ impl Emitter<'_> {
         self.call_helper("farjit.frame.top", &[], &[I64])[0]
     }
 
+    /// A pointer that was saved before a loop changed tier lies in the older frame, which has to stay.
     pub fn restore_stack(&self, saved: Value) {
-        if let Some(spill_size) = self.spill_size() {
+        if let Some((spill_size, &highest)) = self.spill_size().zip(self.frame.values.borrow().last()) {
+            let saved = self.b.with(|cursor| cursor.ins().umin(saved, highest));
             self.call_helper("farjit.frame.restore", &[saved, spill_size], &[]);
         }
     }
@@ -150,6 +157,8 @@ impl Emitter<'_> {
     pub fn snapshot_buffer(&self) -> Value {
         const REGISTER_BYTES: i64 = 64;
         let spill_size = self.spill_size().expect("a function that returns twice needs a moving frame");
-        self.grow_stack(self.b.offset(self.b.iadd(spill_size, spill_size), REGISTER_BYTES), STACK_ALIGN)
+        let buffer = self.grow_stack(self.b.offset(self.b.iadd(spill_size, spill_size), REGISTER_BYTES), STACK_ALIGN);
+        self.frame.values.borrow_mut().extend([buffer, self.b.isub(buffer, spill_size)]);
+        buffer
     }
 }
