@@ -15,7 +15,7 @@ mod sandbox;
 mod startup;
 mod supervisor;
 mod sys;
+mod tasks;
 
-pub use supervisor::{
-    Instance, Launch, LocalSupervisor, SharedBuffer, Stream, Template, WaitPolicy, allowed_cpus, exit_as,
-};
+pub use supervisor::{Instance, Launch, LocalSupervisor, SharedBuffer, Stream, Template, allowed_cpus, exit_as};
+pub use sys::is_signal_ignored;

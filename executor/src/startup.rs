@@ -5,7 +5,6 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
-use std::{mem, ptr};
 
 use crate::sys::{self, SignalSet};
 use crate::{marker, process};
@@ -48,19 +47,10 @@ unsafe extern "C" fn before_main(argc: c_int, argv: *mut *mut c_char) {
     }
     _ = INHERITED.set(Inherited {
         blocked_signals: sys::mask_signals(libc::SIG_BLOCK, 0),
-        ignores_sigpipe: ignores_sigpipe(),
+        ignores_sigpipe: sys::is_signal_ignored(libc::SIGPIPE),
         closed_streams: closed_streams(),
         argv: argv as usize,
     });
-}
-
-fn ignores_sigpipe() -> bool {
-    // SAFETY: zero is a valid `sigaction`, and with no new action the call only fills it in.
-    unsafe {
-        let mut action: libc::sigaction = mem::zeroed();
-        libc::sigaction(libc::SIGPIPE, ptr::null(), &mut action);
-        action.sa_sigaction == libc::SIG_IGN
-    }
 }
 
 fn closed_streams() -> [bool; 3] {

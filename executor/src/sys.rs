@@ -2,9 +2,15 @@
 //! tell that they were made.
 
 use std::arch::asm;
-use std::ptr;
 use std::sync::atomic::AtomicU32;
 use std::time::{Duration, Instant};
+use std::{mem, ptr};
+
+unsafe extern "C" {
+    pub(crate) static stdin: *mut libc::FILE;
+    pub(crate) static stdout: *mut libc::FILE;
+    pub(crate) static stderr: *mut libc::FILE;
+}
 
 /// Returns the kernel's result, which is a negated error number on failure.
 ///
@@ -66,6 +72,16 @@ pub(crate) fn mask_signals(how: libc::c_int, set: SignalSet) -> SignalSet {
         )
     };
     earlier
+}
+
+/// Whether this process ignores a signal, as one started by `nohup` does `SIGHUP`.
+pub fn is_signal_ignored(signal: i32) -> bool {
+    // SAFETY: zero is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 pub(crate) fn yield_cpu() {

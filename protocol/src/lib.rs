@@ -1,6 +1,7 @@
 //! Messages and shared memory between farjit's controller and executor.
 //!
 //! `docs/protocol.md` shows how the pieces fit together.
+#![forbid(unsafe_code)]
 
 mod address;
 mod codec;

@@ -27,10 +27,7 @@ pub trait Supervisor: Send + Sync {
     fn receive(&self) -> Result<Vec<Reply>>;
 
     /// Sends requests and waits for their replies. Threads that call this at once take turns.
-    fn ask(&self, requests: Vec<Request>) -> Result<Vec<Reply>> {
-        self.send(requests)?;
-        self.receive()
-    }
+    fn ask(&self, requests: Vec<Request>) -> Result<Vec<Reply>>;
 
     /// Applies a batch, and wakes the threads that wait at the trampolines that it answers. It takes
     /// effect before any later call does, and still reaches forked children after the executor ends.
@@ -55,31 +52,21 @@ pub trait Supervisor: Send + Sync {
     fn wait(&self) -> Result<Ending>;
 
     /// What the executor noted as it died by `signal`, if anything. Ask once it has ended.
-    fn crash(&self, _signal: i32) -> Option<CrashRecord> {
-        None
-    }
+    fn crash(&self, signal: i32) -> Option<CrashRecord>;
 
     /// Takes the controller's turn on a lane, once [`Request::Serve`] has been answered. One thread at a time may use
     /// a lane. The deadline matters only to a message so long that the executor must take it in parts.
-    fn send_on(&self, _lane: LaneId, _message: &ToLane, _deadline: Option<Instant>) -> Result<()> {
-        Err(no_service())
-    }
+    fn send_on(&self, lane: LaneId, message: &ToLane, deadline: Option<Instant>) -> Result<()>;
 
     /// Waits for the executor's turn on a lane, or gives [`Error::Ended`]. After [`Error::TimedOut`] the call is
     /// still running, and this may be called again.
-    fn receive_on(&self, _lane: LaneId, _deadline: Option<Instant>) -> Result<FromLane> {
-        Err(no_service())
-    }
+    fn receive_on(&self, lane: LaneId, deadline: Option<Instant>) -> Result<FromLane>;
 
     /// Copies out of any memory that the executor can read, or gives [`Error::BadAddress`].
-    fn read_memory(&self, _at: RemoteAddr, _into: &mut [u8]) -> Result<()> {
-        Err(no_service())
-    }
+    fn read_memory(&self, at: RemoteAddr, into: &mut [u8]) -> Result<()>;
 
     /// Copies into any memory that the executor can write, or gives [`Error::BadAddress`] having written some or none.
-    fn write_memory(&self, _at: RemoteAddr, _bytes: &[u8]) -> Result<()> {
-        Err(no_service())
-    }
+    fn write_memory(&self, at: RemoteAddr, bytes: &[u8]) -> Result<()>;
 
     /// Freezes a copy of a serving executor, whose main lane must be idle. Gives [`Error::Busy`] if it has another
     /// thread. While a checkpoint exists, the executor's end is not an [`Event::Ended`]. Loading a library discards all.
@@ -108,10 +95,6 @@ pub struct CheckpointId(pub u64);
 
 fn no_checkpoints() -> Error {
     Error::Refused("only an executor on this machine can have checkpoints".into())
-}
-
-fn no_service() -> Error {
-    Error::Refused("this supervisor can only run whole programs".into())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

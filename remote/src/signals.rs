@@ -1,7 +1,6 @@
 //! The signals of a command that stands in for a program on another machine.
 
-use std::{mem, ptr};
-
+use farjit_executor::is_signal_ignored;
 use farjit_protocol::{Error, Result};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -25,7 +24,7 @@ pub(crate) struct Caught(SignalFd);
 impl Caught {
     /// Blocks them in this thread and those that it starts. One that is ignored, as under `nohup`, stays so.
     pub fn block() -> Result<Self> {
-        let set: SigSet = FORWARDED.into_iter().filter(|&signal| !is_ignored(signal)).collect();
+        let set: SigSet = FORWARDED.into_iter().filter(|&signal| !is_signal_ignored(signal as i32)).collect();
         let caught = set.thread_block().and_then(|()| SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC));
         caught.map(Self).map_err(Error::system("catch signals"))
     }
@@ -37,14 +36,5 @@ impl Caught {
                 forward(caught.ssi_signo as i32, caught.ssi_code == libc::SI_KERNEL);
             }
         })
-    }
-}
-
-fn is_ignored(signal: Signal) -> bool {
-    // SAFETY: zero is a valid `sigaction`, and with no new action the call only fills it in.
-    unsafe {
-        let mut action: libc::sigaction = mem::zeroed();
-        libc::sigaction(signal as i32, ptr::null(), &mut action);
-        action.sa_sigaction == libc::SIG_IGN
     }
 }

@@ -2,17 +2,14 @@
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
-use std::{fs, mem, ptr};
+use std::{mem, ptr};
 
 use farjit_protocol::{Error, Result};
 use nix::unistd::Pid;
 
 use super::{fork, lazy, service};
 use crate::mailbox::{FORK_FAILED, THAW_SIGNAL};
-use crate::sys;
-
-/// The kernel's flag for a thread that is on its way out.
-const PF_EXITING: u32 = 4;
+use crate::{sys, tasks};
 
 /// Returns in the original, and again in each process that takes its place. The supervisor has ended the control lane.
 pub(super) fn take() -> Result<()> {
@@ -30,20 +27,12 @@ fn refuse_threads() -> Result<()> {
     }
 }
 
-fn other_threads() -> std::io::Result<usize> {
-    const TASKS: &str = "/proc/self/task";
+fn other_threads() -> std::io::Result<u64> {
     // A folder has two links, and one more for each folder in it.
-    if nix::sys::stat::stat(TASKS)?.st_nlink == 3 {
+    if nix::sys::stat::stat("/proc/self/task")?.st_nlink == 3 {
         return Ok(0);
     }
-    // A thread that has just been joined is still listed for a moment.
-    let is_running = |stat: String| {
-        let flags = stat.rsplit_once(')').and_then(|(_, fields)| fields.split_whitespace().nth(6)?.parse::<u32>().ok());
-        flags.is_none_or(|flags| flags & PF_EXITING == 0)
-    };
-    let threads = fs::read_dir(TASKS)?.flatten();
-    let running = threads.filter(|thread| fs::read_to_string(thread.path().join("stat")).is_ok_and(is_running));
-    Ok(running.count().saturating_sub(1))
+    Ok(tasks::count_living("self")?.saturating_sub(1))
 }
 
 fn freeze_a_copy() -> Result<()> {

@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicU32;
 use nix::errno::Errno;
 use nix::unistd::{Pid, gettid};
 
+use crate::sandbox::policy::INSTANCE;
 use crate::sys;
 
 /// Where glibc keeps a thread's id, from the thread pointer.
@@ -29,16 +30,11 @@ pub(crate) unsafe fn sibling(announcement: &AtomicU32) -> nix::Result<Option<Pid
         return Err(Errno::ENOTSUP);
     }
     let (parent, mut robust_list, mut robust_size) = (Pid::parent(), 0usize, 0usize);
-    let flags = libc::CLONE_PARENT
-        | libc::CLONE_PARENT_SETTID
-        | libc::CLONE_CHILD_SETTID
-        | libc::CLONE_CHILD_CLEARTID
-        | libc::SIGCHLD;
     // SAFETY: the first call writes two live words. The second gives the copy memory of its own, in which the kernel
     // updates the field checked above, and stores to an atomic.
     let outcome = unsafe {
         sys::syscall(libc::SYS_get_robust_list, [0, &raw mut robust_list as usize, &raw mut robust_size as usize, 0]);
-        sys::syscall(libc::SYS_clone, [flags as usize, 0, announcement.as_ptr() as usize, thread_id])
+        sys::syscall(libc::SYS_clone, [INSTANCE as usize, 0, announcement.as_ptr() as usize, thread_id])
     };
     if outcome != 0 {
         return if outcome > 0 {

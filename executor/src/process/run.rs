@@ -8,7 +8,7 @@ use farjit_protocol::{Error, Program, RemoteAddr};
 use nix::errno::Errno;
 
 use super::x86_64;
-use crate::sys;
+use crate::sys::{self, stderr, stdout};
 
 type Strings = *mut *mut c_char;
 /// The type of `main`. Functions that take less, or return nothing, can be called as one too.
@@ -17,8 +17,6 @@ pub(super) type Entry = unsafe extern "C-unwind" fn(c_int, Strings, Strings) -> 
 static PROGRAM: OnceLock<Program> = OnceLock::new();
 
 unsafe extern "C" {
-    static stdout: *mut libc::FILE;
-    static stderr: *mut libc::FILE;
     fn ftrylockfile(stream: *mut libc::FILE) -> c_int;
 }
 

@@ -12,10 +12,6 @@ use nix::unistd::{Pid, setpgid};
 use super::{fork, memory, run, service};
 use crate::sys;
 
-unsafe extern "C" {
-    static stdout: *mut libc::FILE;
-}
-
 pub(crate) const ENTRY: &str = "farjit.template";
 
 /// Comes before any of a stranger's code, which cannot undo it.
@@ -26,7 +22,7 @@ pub(crate) fn prepare() -> Result<()> {
     service::close_door();
     // What is left in a buffer would be lost in a crash, or written again by each instance.
     // SAFETY: the stream is never freed, and is given no buffer of ours.
-    unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IONBF, 0) };
+    unsafe { libc::setvbuf(sys::stdout, std::ptr::null_mut(), libc::_IONBF, 0) };
     Ok(())
 }
 

@@ -17,7 +17,8 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
 use super::{Terms, files, filter};
-use crate::process;
+use crate::sys::{stdin, stdout};
+use crate::{process, tasks};
 
 /// Each open file takes kernel memory that no limit counts.
 const MAX_DESCRIPTORS: u64 = 255;
@@ -26,11 +27,6 @@ static IS_SANDBOXED: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn is_sandboxed() -> bool {
     IS_SANDBOXED.load(Relaxed)
-}
-
-unsafe extern "C" {
-    static stdin: *mut libc::FILE;
-    static stdout: *mut libc::FILE;
 }
 
 /// The terms of an executor that has any.
@@ -128,7 +124,7 @@ impl Confinement {
 /// Refuses what the executor's own program or a library has done that the sandbox could not take back.
 fn check_inheritance() -> Result<()> {
     let failed = || Error::system("inspect the executor");
-    if fs::read_dir("/proc/self/task").map_err(failed())?.count() > 1 {
+    if tasks::of("self").map_err(failed())?.len() > 1 {
         return Err(Error::Refused("a library has started a thread, which the sandbox cannot confine".into()));
     }
     let maps = fs::read("/proc/self/maps").map_err(failed())?;

@@ -65,7 +65,7 @@ impl Checkpoints {
         let mut state = lock(&self.state);
         // The monitor of an executor that has ended may have stopped waiting.
         if let Err(error) = answer.and_then(|()| if state.vacant { Err(Error::Disconnected) } else { Ok(()) }) {
-            copy.iter().for_each(end);
+            copy.iter().for_each(Child::end);
             return Err(error);
         }
         state.taken += 1;
@@ -100,13 +100,13 @@ impl Checkpoints {
     pub fn discard(&self, id: CheckpointId) {
         let frozen = lock(&self.state).frozen.remove(&id);
         self.changed.notify_all();
-        frozen.iter().for_each(end);
+        frozen.iter().for_each(Child::end);
     }
 
     pub fn discard_all(&self) {
         let frozen = std::mem::take(&mut lock(&self.state).frozen);
         self.changed.notify_all();
-        frozen.values().for_each(end);
+        frozen.values().for_each(Child::end);
     }
 
     fn wait_while<'a>(&self, state: MutexGuard<'a, State>, holds: fn(&mut State) -> bool) -> MutexGuard<'a, State> {
@@ -148,8 +148,4 @@ fn adopt(pid: u32) -> Result<Child> {
 
 fn has_ended(child: &Child) -> bool {
     poll(&mut [PollFd::new(child.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
-}
-
-fn end(child: &Child) {
-    _ = child.signal(libc::SIGKILL).and_then(|()| child.wait());
 }

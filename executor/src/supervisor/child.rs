@@ -15,6 +15,8 @@ use std::{io, ptr};
 
 use farjit_protocol::{Error, ExitStatus, Result};
 use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
 use super::{Launch, Stream};
@@ -141,6 +143,11 @@ impl Child {
         Ok(if code == libc::CLD_EXITED { ExitStatus::Exited(status as u8) } else { ExitStatus::Signalled(status) })
     }
 
+    /// Kills and reaps it.
+    pub(super) fn end(&self) {
+        _ = self.signal(libc::SIGKILL).and_then(|()| self.wait());
+    }
+
     /// Whether it is a child of this process.
     pub(super) fn is_ours(&self) -> bool {
         self.wait_for(libc::WEXITED | libc::WNOHANG | libc::WNOWAIT).is_ok()
@@ -173,6 +180,12 @@ impl AsFd for Child {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.pidfd.as_fd()
     }
+}
+
+/// Kills and reaps a child that nothing else will reap. Unlike [`Child::end`], this takes no descriptor.
+pub(super) fn destroy(pid: Pid) {
+    _ = kill(pid, Signal::SIGKILL);
+    while waitpid(pid, None) == Err(Errno::EINTR) {}
 }
 
 fn pointers(strings: &[CString]) -> Vec<*const c_char> {

@@ -1,10 +1,9 @@
 //! The supervisor of an executor on this machine.
 //!
-//! Writes and events go straight through shared memory on the caller's thread. One thread of its own
-//! starts the executor and waits for its end: the kernel kills the executor when that thread goes.
+//! Writes and events go straight through shared memory on the caller's thread.
 
 use std::io::{BufReader, IoSlice};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -13,24 +12,25 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use farjit_protocol::{
-    CheckpointId, CrashRecord, Ending, Error, Event, ExitStatus, FromLane, Handshake, LaneId, RemoteAddr, Reply,
-    Request, Result, Supervisor, ToLane, Writes, read_frame_within, read_greeting, write_frame,
+    CheckpointId, CrashRecord, Ending, Error, Event, FromLane, Handshake, LaneId, RemoteAddr, Reply, Request, Result,
+    Supervisor, ToLane, Writes, read_frame_within, read_greeting, write_frame,
 };
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
-use super::checkpoints::Checkpoints;
-use super::child::{self, Child};
 use super::guard::Guard;
 use super::memory::SharedMemory;
-use super::relay::{self, Relay};
-use super::{Launch, WaitPolicy, allowed_cpus, copy, lock};
-use crate::lanes::Switchboard;
-use crate::mailbox::Inbox;
+use super::monitor::{State, settled};
+use super::relay::Relay;
+use super::{Launch, allowed_cpus, copy, lock};
 use crate::startup;
 
 /// One each for the program, the thread that answers it and one that compiles ahead. With fewer, whoever polls keeps
 /// a thread with real work off its CPU.
 const CPUS_FOR_POLLING: usize = 3;
+/// How long each program thread that waits for code polls before it sleeps.
+const PROGRAM_SPIN: Duration = Duration::from_micros(100);
+/// The same for one controller thread at a time.
+const CONTROLLER_SPIN: Duration = Duration::from_micros(50);
 
 /// Room for a handshake, or for the text of a refusal.
 const SPARE_REPLY_BYTES: usize = 1 << 16;
@@ -51,21 +51,6 @@ pub struct LocalSupervisor {
     serving: AtomicBool,
 }
 
-/// What the monitor thread shares with the callers.
-struct State {
-    /// Made while the executor starts.
-    memory: OnceLock<Result<SharedMemory>>,
-    inbox: Inbox,
-    switchboard: Switchboard,
-    relay: Option<Relay>,
-    guard: Option<Guard>,
-    /// Set once the monitor is ready for the program to run.
-    child: OnceLock<Result<Child>>,
-    ending: OnceLock<Result<Ending>>,
-    checkpoints: Checkpoints,
-    dropped: OnceLock<()>,
-}
-
 impl LocalSupervisor {
     /// Starts an executor without waiting for it. If it cannot be started, the handshake says why.
     pub fn spawn(mut launch: Launch) -> Result<Self> {
@@ -81,28 +66,14 @@ impl LocalSupervisor {
         let (socket, executor_socket) =
             UnixStream::pair().map_err(Error::system("create a socket for the executor"))?;
         let reader = socket.try_clone().map_err(Error::system("create a socket for the executor"))?;
-        let policy = launch.wait;
-        let state = Arc::new(State {
-            memory: OnceLock::new(),
-            inbox: Inbox::default(),
-            switchboard: Switchboard::default(),
-            relay: launch.relay_signals.then(Relay::new),
-            guard,
-            child: OnceLock::new(),
-            ending: OnceLock::new(),
-            checkpoints: Checkpoints::default(),
-            dropped: OnceLock::new(),
-        });
+        let state = Arc::new(State { relay: launch.relay_signals.then(Relay::new), guard, ..State::default() });
         let shared = Arc::clone(&state);
         let monitor = thread::Builder::new()
             .spawn(move || shared.monitor(launch, executor_socket))
             .map_err(Error::system("start the supervisor's thread"))?;
-        let policy = if allowed_cpus() >= CPUS_FOR_POLLING {
-            policy
-        } else {
-            WaitPolicy { program_spin: Duration::ZERO, controller_spin: Duration::ZERO }
-        };
-        _ = state.memory.set(share_memory(&socket, policy, state.guard.as_ref()));
+        let (program_spin, controller_spin) =
+            if allowed_cpus() >= CPUS_FOR_POLLING { (PROGRAM_SPIN, CONTROLLER_SPIN) } else { Default::default() };
+        _ = state.memory.set(share_memory(&socket, program_spin, state.guard.as_ref()));
         let supervisor = Self {
             state,
             monitor: Some(monitor),
@@ -110,7 +81,7 @@ impl LocalSupervisor {
             reader: Mutex::new(BufReader::new(reader)),
             handshake: OnceLock::new(),
             reply_bytes: AtomicUsize::new(0),
-            controller_spin: policy.controller_spin,
+            controller_spin,
             asking: Mutex::new(()),
             about_to_serve: AtomicBool::new(false),
             serving: AtomicBool::new(false),
@@ -144,9 +115,9 @@ impl LocalSupervisor {
 }
 
 /// Sends the executor its files, and the signals that it is to leave blocked.
-fn share_memory(socket: &UnixStream, policy: WaitPolicy, guard: Option<&Guard>) -> Result<SharedMemory> {
+fn share_memory(socket: &UnixStream, program_spin: Duration, guard: Option<&Guard>) -> Result<SharedMemory> {
     let (memory, files) = SharedMemory::create()?;
-    memory.mailbox().program_spin_nanos.store(policy.program_spin.as_nanos().try_into().unwrap_or(u32::MAX), Relaxed);
+    memory.mailbox().program_spin_nanos.store(program_spin.subsec_nanos(), Relaxed);
     let blocked_signals = startup::inherited().blocked_signals.to_ne_bytes();
     let terms = guard.map_or(Ok(None), |guard| guard.prepare(&files))?;
     let sent: Vec<_> = files.iter().map(AsRawFd::as_raw_fd).chain(terms.as_ref().map(AsRawFd::as_raw_fd)).collect();
@@ -163,62 +134,6 @@ fn reply_bytes(request: &Request) -> usize {
     match request {
         Request::LookUp(names) | Request::LookUpThreadLocals(names) => 32 * (names.iter().count() + 1),
         _ => 32,
-    }
-}
-
-fn settled<T>(cell: &OnceLock<Result<T>>) -> Result<&T> {
-    cell.wait().as_ref().map_err(Error::clone)
-}
-
-impl State {
-    fn memory(&self) -> Result<&SharedMemory> {
-        settled(&self.memory)
-    }
-
-    /// Gives `action` the process that is the executor now.
-    fn with_child<T>(&self, action: impl FnOnce(&Child) -> Result<T>) -> Result<T> {
-        match self.checkpoints.successor() {
-            Some(successor) => action(&successor.child),
-            None => action(settled(&self.child)?),
-        }
-    }
-
-    fn announce_end(&self, ending: &OnceLock<Result<Ending>>, status: Result<ExitStatus>) {
-        let memory = self.memory().ok();
-        _ = ending
-            .set(status.map(|status| Ending { status, has_descendants: memory.is_some_and(SharedMemory::is_in_use) }));
-        memory.iter().for_each(|memory| self.switchboard.close(memory.lanes()));
-    }
-
-    fn monitor(&self, launch: Launch, socket: UnixStream) {
-        let child = Child::spawn(&launch, socket.as_fd());
-        drop((launch, socket));
-        let memory = self.memory().ok();
-        if let Some(memory) = memory {
-            // SAFETY: the supervisor joins this thread before it lets go of the memory.
-            unsafe { child::mark_at_thread_exit(&memory.mailbox().owner) };
-        }
-        let child = match &self.guard {
-            Some(guard) => child.and_then(|child| guard.start(child)),
-            None => child,
-        };
-        // Not before the spawn: the executor must inherit the signals that are ignored.
-        let relay = self.relay.as_ref().map(|relay| (relay, relay::catch_signals()));
-        _ = self.child.set(child);
-        let status = settled(&self.child).and_then(|child| match relay {
-            Some((relay, caught)) => relay.run(caught, child),
-            None => child.wait(),
-        });
-        let status = status.map(|status| self.guard.as_ref().map_or(status, |guard| guard.explain(status)));
-        self.announce_end(&self.ending, status);
-        while let Some(successor) = self.checkpoints.await_successor() {
-            self.announce_end(&successor.ending, successor.child.wait());
-        }
-        if let Some(memory) = memory {
-            self.inbox.close(memory.mailbox());
-        }
-        // Descendants take this thread's end to mean that no more code will come.
-        self.dropped.wait();
     }
 }
 

@@ -7,6 +7,7 @@ mod copy;
 mod guard;
 mod local;
 mod memory;
+mod monitor;
 mod relay;
 mod template;
 mod witness;
@@ -15,7 +16,6 @@ use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use farjit_protocol::{Limits, Sandbox};
 use nix::sched::{CpuSet, sched_getaffinity};
@@ -38,7 +38,6 @@ pub struct Launch {
     /// This takes over the process's signal handlers and blocks the signals in the calling thread, so it
     /// suits a command with one executor, which it spawns before any other thread.
     pub relay_signals: bool,
-    pub wait: WaitPolicy,
     /// The program's whole environment. The default is this process's.
     pub environment: Option<Vec<(OsString, OsString)>>,
     /// Standard input, output and error.
@@ -68,21 +67,6 @@ pub enum Stream {
 impl From<OwnedFd> for Stream {
     fn from(descriptor: OwnedFd) -> Self {
         Self::Descriptor(Arc::new(descriptor))
-    }
-}
-
-/// How long each side polls before it sleeps. Neither does when fewer than three CPUs are allowed.
-#[derive(Clone, Copy, Debug)]
-pub struct WaitPolicy {
-    /// For each program thread that waits for code.
-    pub program_spin: Duration,
-    /// For one controller thread at a time.
-    pub controller_spin: Duration,
-}
-
-impl Default for WaitPolicy {
-    fn default() -> Self {
-        Self { program_spin: Duration::from_micros(100), controller_spin: Duration::from_micros(50) }
     }
 }
 

@@ -9,11 +9,9 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 
-use nix::errno::Errno;
-use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid, fork};
 
+use super::child;
 use crate::startup;
 use crate::sys::{self, SignalSet};
 
@@ -46,8 +44,7 @@ impl Witness {
 
 impl Drop for Witness {
     fn drop(&mut self) {
-        _ = kill(self.pid, Signal::SIGKILL);
-        while waitpid(self.pid, None) == Err(Errno::EINTR) {}
+        child::destroy(self.pid);
     }
 }
 

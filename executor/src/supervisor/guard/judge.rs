@@ -12,8 +12,9 @@ use syscalls::Sysno;
 
 use super::Post;
 use super::listener::Call;
-use super::usage::{self, Status};
+use super::usage::Status;
 use crate::sandbox::policy;
+use crate::tasks;
 
 pub(super) enum Ruling {
     Allow,
@@ -36,7 +37,7 @@ pub(super) fn judge(post: &Post, call: &Call, process: Pid, status: &Status) -> 
         let is_template = post.terms.is_template && post.executor.get().is_some_and(|it| it.child.pid == process);
         let is_full = |most: u32| {
             let most = u64::from(most) + u64::from(is_template);
-            status.threads() >= most && usage::living_threads(process) >= most
+            status.threads() >= most && tasks::count_living(process).is_ok_and(|count| count >= most)
         };
         return if post.limits.threads.is_some_and(is_full) { Ruling::Stop(Breach::Threads) } else { Ruling::Allow };
     }

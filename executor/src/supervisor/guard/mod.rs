@@ -132,7 +132,7 @@ impl Guard {
             Ok(())
         };
         if let Err(cause) = start() {
-            _ = child.signal(libc::SIGKILL).and_then(|()| child.wait());
+            child.end();
             return Err(Error::system("start guarding the executor")(cause));
         }
         Ok(child)

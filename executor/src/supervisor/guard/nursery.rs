@@ -9,16 +9,14 @@ use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
 use farjit_protocol::{Breach, Error, Result};
-use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::{Mode, fchmod};
-use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
 use super::listener::{Call, Listener};
 use super::usage::{self, Status};
 use super::ward::{Belongings, Ward};
 use super::{Guard, Post};
-use crate::supervisor::child::Child;
+use crate::supervisor::child::{Child, destroy};
 use crate::supervisor::lock;
 
 /// How often a copy that is slow to make itself known is looked for, since it may be taking memory.
@@ -145,10 +143,4 @@ impl Post {
         let unknown = usage::group(template).filter(|pid| *pid != template && !instances.contains(pid));
         unknown.filter(|&pid| Status::of(pid).is_some_and(|status| status.is_child())).collect()
     }
-}
-
-/// For a child that nothing else will reap.
-fn destroy(pid: Pid) {
-    _ = kill(pid, Signal::SIGKILL);
-    while waitpid(pid, None) == Err(nix::Error::EINTR) {}
 }

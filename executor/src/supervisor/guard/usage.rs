@@ -1,12 +1,10 @@
 //! What `/proc` says that a process uses.
 
 use std::fs;
-use std::path::PathBuf;
 
 use nix::unistd::{Pid, getpgid};
 
-/// The kernel's flag for a thread that has begun to end.
-const PF_EXITING: u32 = 4;
+use crate::tasks;
 
 /// The kernel's account of a thread, and of its process.
 pub(super) struct Status(Vec<u8>);
@@ -51,18 +49,9 @@ pub(super) struct Memory {
 
 pub(super) fn memory(process: Pid) -> Memory {
     // A main thread that has ended reports none, though the others go on.
-    let of_others = || threads(process).find_map(|thread| Status(fs::read(thread.join("status")).ok()?).memory());
+    let of_others =
+        || tasks::of(process).ok()?.iter().find_map(|thread| Status(fs::read(thread.join("status")).ok()?).memory());
     Status::of(process).and_then(|status| status.memory()).or_else(of_others).unwrap_or_default()
-}
-
-/// Exact, and slower than [`Status::threads`].
-pub(super) fn living_threads(process: Pid) -> u64 {
-    let flags = |thread: PathBuf| {
-        let stat = fs::read(thread.join("stat")).ok()?;
-        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-        str::from_utf8(after_name).ok()?.split_whitespace().nth(6)?.parse::<u32>().ok()
-    };
-    threads(process).filter_map(flags).filter(|flags| flags & PF_EXITING == 0).count() as u64
 }
 
 /// The members of a process group. This looks at every process on the machine.
@@ -70,8 +59,4 @@ pub(super) fn group(leader: Pid) -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let processes = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw);
     processes.filter(move |&pid| getpgid(Some(pid)) == Ok(leader))
-}
-
-fn threads(process: Pid) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten().map(|entry| entry.path())
 }
