@@ -66,6 +66,7 @@ pub trait Supervisor: Send + Sync {
     fn read_memory(&self, at: RemoteAddr, into: &mut [u8]) -> Result<()>;
 
     /// Copies into any memory that the executor can write, or gives [`Error::BadAddress`] having written some or none.
+    /// A sandbox comes into force first.
     fn write_memory(&self, at: RemoteAddr, bytes: &[u8]) -> Result<()>;
 
     /// Freezes a copy of a serving executor, whose main lane must be idle. Gives [`Error::Busy`] if it has another

@@ -2,6 +2,7 @@
 
 mod command;
 mod forbidden;
+mod host;
 mod limits;
 mod mock;
 mod modules;

@@ -161,8 +161,12 @@ pub fn rounds(default: u64) -> u64 {
     env::var("FARJIT_ROUNDS").map_or(default, |rounds| rounds.parse().unwrap())
 }
 
-/// A number from this process's `/proc/self/status`.
 pub fn own_status(field: &str) -> u64 {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
+    status_of(std::process::id(), field)
+}
+
+/// A decimal number from a process's `status` in `/proc`.
+pub fn status_of(pid: u32, field: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok()).unwrap()
 }

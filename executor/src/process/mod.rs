@@ -36,7 +36,7 @@ use farjit_protocol::{
 };
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 
-use crate::sandbox::Confinement;
+use crate::sandbox::{Confinement, is_sandboxed};
 use crate::sys::{self, SignalSet};
 use crate::{layout, startup};
 use libraries::Libraries;
@@ -159,8 +159,11 @@ fn serve(
     confinement: &mut Option<Confinement>,
     started: &mut Option<Program>,
 ) -> Result<Reply> {
-    // Rust's runtime knows an overflow by its address, which must stay at the limit.
-    if matches!(request, Request::Start(_) | Request::Serve) && libraries::find(c"rust_eh_personality").is_none() {
+    // Rust's runtime knows an overflow by its address, which must stay at the limit. A sandbox forbids moving that.
+    if matches!(request, Request::Start(_) | Request::Serve)
+        && !is_sandboxed()
+        && libraries::find(c"rust_eh_personality").is_none()
+    {
         stack::add_headroom();
     }
     confinement.iter_mut().try_for_each(|confinement| confinement.admit(&request))?;

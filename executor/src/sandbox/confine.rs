@@ -29,6 +29,19 @@ pub(crate) fn is_sandboxed() -> bool {
     IS_SANDBOXED.load(Relaxed)
 }
 
+/// Whether a request could run or plant a stranger's code, and so puts the terms in force before it is served.
+pub(crate) fn confines(request: &Request) -> bool {
+    !matches!(
+        request,
+        Request::LoadLibrary(_)
+            | Request::LoadImage(_)
+            | Request::LookUp(_)
+            | Request::LookUpThreadLocals(_)
+            | Request::Reserve { .. }
+            | Request::InitThreadLocals { .. }
+    )
+}
+
 /// The terms of an executor that has any.
 pub(crate) struct Confinement {
     terms: Terms,
@@ -50,7 +63,7 @@ impl Confinement {
         self.terms.sandbox.is_some()
     }
 
-    /// Comes before each request. The first that could run or plant a stranger's code puts the terms in force.
+    /// Comes before each request.
     pub(crate) fn admit(&mut self, request: &Request) -> Result<()> {
         match (request, &self.terms.sandbox) {
             (Request::LoadLibrary(path), Some(sandbox))
@@ -62,15 +75,7 @@ impl Confinement {
             (Request::LoadImage(_), Some(_)) => {
                 Err(Error::Refused("a sandbox takes no library from its controller".into()))
             }
-            (
-                Request::LoadLibrary(_)
-                | Request::LoadImage(_)
-                | Request::LookUp(_)
-                | Request::LookUpThreadLocals(_)
-                | Request::Reserve { .. }
-                | Request::InitThreadLocals { .. },
-                _,
-            ) => Ok(()),
+            _ if !confines(request) => Ok(()),
             _ => {
                 let outcome = match &self.state {
                     State::Pending(supervisor) => self.enforce(supervisor),

@@ -12,7 +12,7 @@ use std::os::unix::net::UnixStream;
 
 use farjit_protocol::{Denial, Result, Sandbox, read_frame, write_frame};
 
-pub(crate) use confine::{Confinement, is_sandboxed};
+pub(crate) use confine::{Confinement, confines, is_sandboxed};
 
 /// What a supervisor tells its executor to submit to.
 pub(crate) struct Terms {

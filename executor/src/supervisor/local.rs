@@ -2,11 +2,12 @@
 //!
 //! Writes and events go straight through shared memory on the caller's thread.
 
+use std::collections::VecDeque;
 use std::io::{BufReader, IoSlice};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -22,7 +23,7 @@ use super::memory::SharedMemory;
 use super::monitor::{State, settled};
 use super::relay::Relay;
 use super::{Launch, allowed_cpus, copy, lock};
-use crate::startup;
+use crate::{sandbox, startup};
 
 /// One each for the program, the thread that answers it and one that compiles ahead. With fewer, whoever polls keeps
 /// a thread with real work off its CPU.
@@ -41,13 +42,12 @@ pub struct LocalSupervisor {
     writer: Mutex<UnixStream>,
     reader: Mutex<BufReader<UnixStream>>,
     handshake: OnceLock<Result<Handshake>>,
-    /// What the replies to the last batch may take.
-    reply_bytes: AtomicUsize,
+    unanswered: Mutex<VecDeque<Batch>>,
     controller_spin: Duration,
     /// Held from a batch of requests to its replies.
     asking: Mutex<()>,
-    /// Whether the batch last sent ends with [`Request::Serve`].
-    about_to_serve: AtomicBool,
+    /// Whether the sandbox, if there is one, is known to be in force.
+    is_confined: AtomicBool,
     serving: AtomicBool,
 }
 
@@ -80,10 +80,10 @@ impl LocalSupervisor {
             writer: Mutex::new(socket),
             reader: Mutex::new(BufReader::new(reader)),
             handshake: OnceLock::new(),
-            reply_bytes: AtomicUsize::new(0),
+            unanswered: Mutex::default(),
             controller_spin,
             asking: Mutex::new(()),
-            about_to_serve: AtomicBool::new(false),
+            is_confined: AtomicBool::new(false),
             serving: AtomicBool::new(false),
         };
         supervisor.state.memory()?;
@@ -109,6 +109,26 @@ impl LocalSupervisor {
         .map_err(|error| self.explain(error))
     }
 
+    fn is_sandboxed(&self) -> bool {
+        self.guard().is_some_and(Guard::is_sandbox)
+    }
+
+    /// Has the executor enter its sandbox, if it has one.
+    fn confine(&self) -> Result<()> {
+        let is_done = || !self.is_sandboxed() || self.is_confined.load(SeqCst);
+        if is_done() {
+            return Ok(());
+        }
+        let _asking = lock(&self.asking);
+        if is_done() {
+            return Ok(());
+        }
+        if !lock(&self.unanswered).is_empty() {
+            return Err(Error::Refused("receive the replies that are due before writing to a sandbox".into()));
+        }
+        self.send(vec![Request::Flush]).and_then(|()| self.receive()).map(drop)
+    }
+
     fn base(&self) -> Result<RemoteAddr> {
         Ok(self.handshake()?.arenas.code.start)
     }
@@ -129,11 +149,27 @@ fn share_memory(socket: &UnixStream, program_spin: Duration, guard: Option<&Guar
     }
 }
 
-/// More than the reply to a request takes. A byte of it can decode to dozens, so the executor is held to this.
-fn reply_bytes(request: &Request) -> usize {
-    match request {
-        Request::LookUp(names) | Request::LookUpThreadLocals(names) => 32 * (names.iter().count() + 1),
-        _ => 32,
+/// A batch of set-up requests that has yet to be answered.
+#[derive(Default)]
+struct Batch {
+    /// More than its replies take. A byte of them can decode to dozens, so the executor is held to this.
+    reply_bytes: usize,
+    /// Whether its success shows that the sandbox is in force.
+    confines: bool,
+    serves: bool,
+}
+
+impl Batch {
+    fn of(requests: &[Request]) -> Self {
+        let reply_bytes = |request: &Request| match request {
+            Request::LookUp(names) | Request::LookUpThreadLocals(names) => 32 * (names.iter().count() + 1),
+            _ => 32,
+        };
+        Self {
+            reply_bytes: requests.iter().map(reply_bytes).sum(),
+            confines: requests.iter().any(sandbox::confines),
+            serves: matches!(requests.last(), Some(Request::Serve)),
+        }
     }
 }
 
@@ -156,9 +192,9 @@ impl Supervisor for LocalSupervisor {
         if matches!(requests.last(), Some(Request::Start(_) | Request::Serve)) {
             settled(&self.state.child)?;
         }
-        self.about_to_serve.store(matches!(requests.last(), Some(Request::Serve)), SeqCst);
-        self.reply_bytes.store(requests.iter().map(reply_bytes).sum(), Relaxed);
-        self.converse(|| write_frame(&mut *lock(&self.writer), &requests))
+        self.converse(|| write_frame(&mut *lock(&self.writer), &requests))?;
+        lock(&self.unanswered).push_back(Batch::of(&requests));
+        Ok(())
     }
 
     fn receive(&self) -> Result<Vec<Reply>> {
@@ -166,10 +202,13 @@ impl Supervisor for LocalSupervisor {
         if self.serving.load(SeqCst) {
             return self.converse(|| self.receive_on(LaneId::CONTROL, None))?.into_replies();
         }
-        let limit = self.reply_bytes.load(Relaxed) + SPARE_REPLY_BYTES;
+        let batch = lock(&self.unanswered).pop_front().unwrap_or_default();
+        let limit = batch.reply_bytes + SPARE_REPLY_BYTES;
         let replies: Result<_> = self.converse(|| read_frame_within(&mut *lock(&self.reader), limit))?;
-        self.serving.store(replies.is_ok() && self.about_to_serve.load(SeqCst), SeqCst);
-        replies
+        replies.inspect(|_| {
+            self.is_confined.fetch_or(batch.confines, SeqCst);
+            self.serving.store(batch.serves, SeqCst);
+        })
     }
 
     fn ask(&self, requests: Vec<Request>) -> Result<Vec<Reply>> {
@@ -217,7 +256,7 @@ impl Supervisor for LocalSupervisor {
 
     fn crash(&self, signal: i32) -> Option<CrashRecord> {
         let record = self.state.memory().ok()?.crash_slot().read(signal)?;
-        Some(CrashRecord { has_local_paths: !self.handshake().ok()?.sandboxed, ..record })
+        Some(CrashRecord { has_local_paths: !self.is_sandboxed(), ..record })
     }
 
     fn send_on(&self, lane: LaneId, message: &ToLane, deadline: Option<Instant>) -> Result<()> {
@@ -237,6 +276,8 @@ impl Supervisor for LocalSupervisor {
     }
 
     fn write_memory(&self, at: RemoteAddr, bytes: &[u8]) -> Result<()> {
+        // A write could take over an executor that has yet to enter its sandbox.
+        self.confine()?;
         self.state
             .with_child(|child| child.with_pid(|pid| copy::write(pid, at, bytes)))
             .map_err(|error| self.explain(error))

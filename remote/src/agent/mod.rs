@@ -8,11 +8,10 @@ mod terms;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, RwLock, mpsc};
 
 use farjit_executor::LocalSupervisor;
-use farjit_protocol::{Ending, Error, Event, ExitStatus, LaneId, Reply, Request, Result, Supervisor};
+use farjit_protocol::{Ending, Error, Event, ExitStatus, LaneId, Result, Supervisor};
 
 pub use self::listen::listen;
 pub use self::orphans::{Orphans, with_orphans};
@@ -28,16 +27,14 @@ struct Agent {
     sender: Sender,
     /// Held for reading while a question is being answered.
     answering: RwLock<()>,
-    /// Whether the sandbox, if there is one, is known to be in force.
-    is_confined: AtomicBool,
     /// Set before the controller is told.
     ending: OnceLock<Result<Ending>>,
 }
 
 impl Agent {
     fn new(executor: LocalSupervisor, sender: Sender) -> Arc<Self> {
-        let (answering, is_confined, ending) = Default::default();
-        Arc::new(Self { executor, sender, answering, is_confined, ending })
+        let (answering, ending) = Default::default();
+        Arc::new(Self { executor, sender, answering, ending })
     }
 
     /// Passes on what the executor says, and calls `ended` when the controller has been told of its end.
@@ -113,28 +110,15 @@ impl Agent {
     fn answer(&self, question: Question) -> Result<Answer> {
         let executor = &self.executor;
         match question {
-            Question::Requests(requests) => self.ask(requests).map(Answer::Replies),
+            Question::Requests(requests) => executor.ask(requests).map(Answer::Replies),
             Question::Lane(lane, message) => {
                 executor.send_on(lane, &message, None)?;
                 executor.receive_on(lane, None).map(Answer::Lane)
             }
             Question::ReadCounters(at, size) => filled(size, |bytes| executor.read_counters(at, bytes)),
             Question::ReadMemory(at, size) => filled(size, |bytes| executor.read_memory(at, bytes)),
-            Question::WriteMemory(at, bytes) => {
-                // Such a write could take over an executor that has yet to enter its sandbox, which this makes it do.
-                if executor.handshake()?.sandboxed && !self.is_confined.load(Ordering::Acquire) {
-                    self.ask(vec![Request::Flush])?;
-                }
-                filled(0, |_| executor.write_memory(at, &bytes))
-            }
+            Question::WriteMemory(at, bytes) => filled(0, |_| executor.write_memory(at, &bytes)),
         }
-    }
-
-    fn ask(&self, requests: Vec<Request>) -> Result<Vec<Reply>> {
-        let confines = matches!(requests.last(), Some(Request::Start(_) | Request::Serve | Request::Flush));
-        let replies = self.executor.ask(requests)?;
-        self.is_confined.fetch_or(confines, Ordering::Release);
-        Ok(replies)
     }
 
     fn kill(&self) {

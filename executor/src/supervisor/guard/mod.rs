@@ -138,6 +138,10 @@ impl Guard {
         Ok(child)
     }
 
+    pub(super) fn is_sandbox(&self) -> bool {
+        self.post.terms.sandbox.is_some()
+    }
+
     /// `None` if it has not started.
     pub(super) fn executor(&self) -> Option<&Ward> {
         self.post.executor.get().map(|ward| &**ward)
