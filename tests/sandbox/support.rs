@@ -146,12 +146,20 @@ impl Drop for Bystander {
 
 /// Runs the calling test in a process of its own, where what it counts is not other tests'.
 pub fn alone(test: impl FnOnce()) {
+    alone_through("env", test);
+}
+
+/// The same, started through the words of `wrapper`.
+pub fn alone_through(wrapper: &str, test: impl FnOnce()) {
     const MARK: &str = "FARJIT_TEST_IS_ALONE";
     if env::var_os(MARK).is_some() {
         return test();
     }
     let name = std::thread::current().name().unwrap().to_owned();
-    let outcome = finish(Command::new("/proc/self/exe").args(["--exact", "--nocapture", &name]).env(MARK, ""));
+    let (tests, mut words) = (inheritable(fs::File::open("/proc/self/exe").unwrap()), wrapper.split(' '));
+    let mut command = Command::new(words.next().unwrap());
+    let outcome =
+        finish(command.args(words).arg(path_of(&tests)).args(["--exact", "--nocapture", &name]).env(MARK, ""));
     print!("{}", outcome.stdout);
     // A panic that was caught, or was on another thread, shows only here.
     assert!(outcome.stdout.contains(" 1 passed") && !outcome.stderr.contains("panicked"), "{}", outcome.stderr);

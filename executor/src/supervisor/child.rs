@@ -15,6 +15,7 @@ use std::{io, ptr};
 
 use farjit_protocol::{Error, ExitStatus, Result};
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
@@ -139,8 +140,35 @@ impl Child {
     pub(super) fn wait(&self) -> Result<ExitStatus> {
         _ = self.wait_for(libc::WEXITED | libc::WNOWAIT);
         *self.reaped.write().unwrap_or_else(PoisonError::into_inner) = true;
-        let (code, status) = self.wait_for(libc::WEXITED).map_err(Error::system("learn how the executor ended"))?;
-        Ok(if code == libc::CLD_EXITED { ExitStatus::Exited(status as u8) } else { ExitStatus::Signalled(status) })
+        let action = "learn how the executor ended";
+        match self.wait_for(libc::WEXITED) {
+            Ok((libc::CLD_EXITED, status)) => Ok(ExitStatus::Exited(status as u8)),
+            Ok((_, signal)) => Ok(ExitStatus::Signalled(signal)),
+            Err(Errno::ECHILD) => self.recorded_end().ok_or_else(|| Error::System {
+                action: action.into(),
+                cause: "this process ignores SIGCHLD or waits for any child, which takes Linux 6.15".into(),
+            }),
+            Err(cause) => Err(Error::system(action)(cause)),
+        }
+    }
+
+    /// For a child that the kernel or other code has reaped.
+    fn recorded_end(&self) -> Option<ExitStatus> {
+        // The record may be made a moment after `waitid` has lost the child. The descriptor then hangs up.
+        while poll(&mut [PollFd::new(self.as_fd(), PollFlags::empty())], 1000u16) == Err(Errno::EINTR) {}
+        let wanted = u64::from(libc::PIDFD_INFO_EXIT);
+        // SAFETY: the record is made of integers, and is this request's argument.
+        let status = unsafe {
+            let mut info: libc::pidfd_info = mem::zeroed();
+            info.mask = wanted;
+            let is_known = libc::ioctl(self.pidfd.as_raw_fd(), libc::PIDFD_GET_INFO, &raw mut info) == 0;
+            (is_known && info.mask & wanted != 0).then_some(info.exit_code)?
+        };
+        Some(if libc::WIFEXITED(status) {
+            ExitStatus::Exited(libc::WEXITSTATUS(status) as u8)
+        } else {
+            ExitStatus::Signalled(libc::WTERMSIG(status))
+        })
     }
 
     /// Kills and reaps it.
@@ -214,7 +242,7 @@ extern "C" fn become_executor(exec: *mut c_void) -> c_int {
         }
         if exec.detach {
             libc::setsid();
-            (1..32).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
+            (1..=libc::SIGRTMAX()).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
         } else if !exec.inherited.ignores_sigpipe {
             libc::signal(libc::SIGPIPE, libc::SIG_DFL);
         }

@@ -10,6 +10,7 @@ use farjit_protocol::{Error, RemoteAddr, Result, Store, Writes};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{Resource, getrlimit};
 
 use crate::crash_slot::CrashSlot;
 use crate::lanes::Lanes;
@@ -127,6 +128,11 @@ pub(super) fn crash_slot_in(mapping: &MmapRaw) -> &CrashSlot {
 }
 
 pub(super) fn map_new_file(name: &str, part: Part, seals: SealFlag) -> std::io::Result<(MmapRaw, File)> {
+    // Going over the limit would raise `SIGXFSZ`, which kills the host.
+    if getrlimit(Resource::RLIMIT_FSIZE)?.0 < part.len() as u64 {
+        let mebibytes = part.len().div_ceil(1 << 20);
+        return Err(std::io::Error::other(format!("it is a sparse file of {mebibytes} MiB; raise `ulimit -f`")));
+    }
     let file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
     file.set_len(part.len() as u64)?;
     let mapping = MmapOptions::new().len(part.len()).map_raw(&file)?;

@@ -86,8 +86,12 @@ impl Guard {
             variables.retain(|(name, _)| sandbox.environment.contains(name));
             (launch.environment, launch.inherit_descriptors) = (Some(variables), false);
         }
+        let terms = Terms { sandbox, counts_threads: limits.threads.is_some(), is_template };
+        if terms.has_listener() || limits.memory.is_some() {
+            usage::check_namespace()?;
+        }
         let post = Post {
-            terms: Terms { sandbox, counts_threads: limits.threads.is_some(), is_template },
+            terms,
             limits,
             executor: OnceLock::new(),
             listener: OnceLock::new(),

@@ -2,9 +2,18 @@
 
 use std::fs;
 
+use farjit_protocol::{Error, Result};
 use nix::unistd::{Pid, getpgid};
 
 use crate::tasks;
+
+/// In another namespace's `/proc`, an executor's id would name some other process, and no limit would hold.
+pub(super) fn check_namespace() -> Result<()> {
+    if fs::read_link("/proc/self").is_ok_and(|own| own.as_os_str() == Pid::this().to_string().as_str()) {
+        return Ok(());
+    }
+    Err(Error::Refused("a sandbox or a limit needs the /proc of this PID namespace; mount it".into()))
+}
 
 /// The kernel's account of a thread, and of its process.
 pub(super) struct Status(Vec<u8>);
