@@ -96,6 +96,18 @@ fn threads_are_capped_while_they_live() {
 }
 
 #[test]
+fn threads_that_start_at_once_cannot_stay_over_the_cap() {
+    let first = limited(|limits| limits.threads = 16);
+    assert_eq!(attempt(&first, "threads-at-once", "7").unwrap(), "done");
+    assert_eq!(attempt(&first, "sleep", "200").unwrap(), "done");
+    for _ in 0..20 {
+        let plugin = first.fresh().unwrap();
+        let outcome = attempt(&plugin, "threads-at-once", "8").and_then(|_| attempt(&plugin, "sleep", "20000"));
+        assert!(matches!(outcome, Err(PluginError::ThreadLimit)), "{outcome:?}");
+    }
+}
+
+#[test]
 fn output_is_capped_until_it_is_taken() {
     let plugin = limited(|limits| limits.output = 200 << 10);
     for _ in 0..2 {

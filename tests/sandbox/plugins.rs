@@ -6,6 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use farjit::{Caller, Error, Plugin, PluginBuilder, PluginError, PluginLimits, RemoteAddr, Stream};
+use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::{Pid, geteuid, getpgid};
 
 use crate::support::{ATTEMPTS, Folder, attempt, bitcode, compile, finish};
 
@@ -18,6 +20,11 @@ pub fn load(builder: PluginBuilder) -> Plugin {
 
 pub fn next(plugin: &Plugin) -> Result<i32, PluginError> {
     plugin.function::<(), i32>("next")?.call(())
+}
+
+/// A template leads its instances' process group.
+fn template_of(plugin: &Plugin) -> Pid {
+    getpgid(Some(Pid::from_raw(plugin.pid() as i32))).unwrap()
 }
 
 #[track_caller]
@@ -136,6 +143,26 @@ fn each_end_has_its_error_and_a_fresh_instance_starts_as_initialised() {
 }
 
 #[test]
+fn running_out_of_processes_is_an_error_that_passes() {
+    // The limit does not bind root.
+    if geteuid().is_root() {
+        return;
+    }
+    let first = load(Plugin::builder());
+    let allow = |count: u64| {
+        let words = [format!("--pid={}", template_of(&first)), format!("--nproc={count}:")];
+        finish(std::process::Command::new("prlimit").args(words)).prints("");
+    };
+    allow(0);
+    for _ in 0..2 {
+        let error = first.fresh().err().unwrap();
+        assert!(error.to_string().contains("the template cannot fork"), "{error}");
+    }
+    allow(getrlimit(Resource::RLIMIT_NPROC).unwrap().0);
+    assert_eq!(next(&first.fresh().unwrap()).unwrap(), 100);
+}
+
+#[test]
 fn output_is_captured_for_each_instance_or_goes_where_the_host_says() {
     let say = |plugin: &Plugin, text| {
         plugin.function::<(RemoteAddr,), ()>("say")?.call((plugin.share_str(text)?.address(),))?;
@@ -183,6 +210,7 @@ fn a_grant_opens_no_way_into_another_instance() {
     for part in ["mem", "fd/1"] {
         assert_eq!(attempt(&one, "read", &format!("/proc/{}/{part}", other.pid())).unwrap(), "EACCES");
     }
+    assert_eq!(attempt(&one, "append", &format!("/proc/{}/fd/1", template_of(&one))).unwrap(), "EACCES");
     let free = Plugin::builder().without_sandbox().load_bytes("attempts.bc", ATTEMPTS.clone()).unwrap();
     assert_eq!(attempt(&free, "read", &format!("/proc/{}/maps", other.pid())).unwrap(), "done");
 }

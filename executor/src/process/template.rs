@@ -7,6 +7,7 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::AtomicU32;
 
 use farjit_protocol::{Error, Region, RemoteAddr, Result};
+use nix::errno::Errno;
 use nix::unistd::{Pid, setpgid};
 
 use super::{fork, memory, run, service};
@@ -36,7 +37,8 @@ pub(super) unsafe extern "C" fn freeze(buffers: u64, size: u64, is_captured: u64
     loop {
         // SAFETY: the supervisor allows no fork while there is another thread.
         match unsafe { fork::sibling(&AtomicU32::new(0)) } {
-            Ok(Some(_)) => {}
+            // A shortage may pass, and the supervisor sees for itself that there is no copy.
+            Ok(Some(_)) | Err(Errno::EAGAIN | Errno::ENOMEM) => {}
             Ok(None) => break,
             Err(cause) => run::fail(format!("farjit: cannot fork an instance: {cause}\n").as_bytes()),
         }

@@ -99,6 +99,20 @@ static int start_threads(long count, void *(*work)(void *), int joins) {
     return 0;
 }
 
+static pthread_barrier_t all_started;
+
+static void *start_another(void *unused) {
+    pthread_barrier_wait(&all_started);
+    start_threads(1, idle, 0);
+    return idle(0);
+}
+
+// Leaves twice `count` more threads, half of which start at the same moment.
+static int start_threads_at_once(long count) {
+    pthread_barrier_init(&all_started, 0, count);
+    return start_threads(count, start_another, 0);
+}
+
 static volatile int caught;
 static void catch(int signal) { caught++; }
 
@@ -121,6 +135,7 @@ int attempt(const char *action, const char *object) {
     IS("read") return outcome(open(object, O_RDONLY));
     IS("list") return opendir(object) ? 0 : errno;
     IS("write") return outcome(open(object, O_WRONLY | O_CREAT, 0600));
+    IS("append") return outcome(open(object, O_WRONLY | O_APPEND));
     IS("truncate") return outcome(open(object, O_RDONLY | O_TRUNC));
     IS("remove") return outcome(unlink(object));
     IS("stat") return outcome(fstatat(AT_FDCWD, object, &status, AT_EMPTY_PATH));
@@ -153,6 +168,7 @@ int attempt(const char *action, const char *object) {
     }
     IS("ordinary") return do_ordinary_things();
     IS("threads") return start_threads(number, idle, 0);
+    IS("threads-at-once") return start_threads_at_once(number);
     IS("threads-in-turn") return start_threads(number, allocate, 1);
     IS("hoard") return hoard((void *)number) != 0;
     IS("hoard-read-only") return hoard_read_only(number);

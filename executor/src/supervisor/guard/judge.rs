@@ -33,13 +33,11 @@ impl Call {
 /// `status` is that of the calling thread, which belongs to `process`.
 pub(super) fn judge(post: &Post, call: &Call, process: Pid, status: &Status) -> Ruling {
     if call.is(Sysno::clone, &[policy::THREAD]) {
-        // A template has one thread of the executor's own, which its instances lack.
-        let is_template = post.terms.is_template && post.executor.get().is_some_and(|it| it.child.pid == process);
-        let is_full = |most: u32| {
-            let most = u64::from(most) + u64::from(is_template);
-            status.threads() >= most && tasks::count_living(process).is_ok_and(|count| count >= most)
+        return if has_too_many_threads(post, process, status, 1) {
+            Ruling::Stop(Breach::Threads)
+        } else {
+            Ruling::Allow
         };
-        return if post.limits.threads.is_some_and(is_full) { Ruling::Stop(Breach::Threads) } else { Ruling::Allow };
     }
     match post.terms.denial() {
         None => Ruling::Allow,
@@ -48,6 +46,15 @@ pub(super) fn judge(post: &Post, call: &Call, process: Pid, status: &Status) -> 
         Some(Denial::Stops) if is_probe(call) => Ruling::Fail(Errno::EACCES),
         Some(Denial::Stops) => Ruling::Stop(Breach::SystemCall(SystemCall(call.number))),
     }
+}
+
+/// Whether `process` would be over its limit with `added` more.
+pub(super) fn has_too_many_threads(post: &Post, process: Pid, status: &Status, added: u64) -> bool {
+    // A template has one thread of the executor's own, which its instances lack.
+    let is_template = post.terms.is_template && post.executor.get().is_some_and(|it| it.child.pid == process);
+    let is_over =
+        |count| post.limits.threads.is_some_and(|most| count + added > u64::from(most) + u64::from(is_template));
+    is_over(status.threads()) && tasks::count_living(process).is_ok_and(is_over)
 }
 
 /// A false path gains the caller nothing: the call fails either way.

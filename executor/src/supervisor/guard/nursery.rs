@@ -9,11 +9,13 @@ use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
 use farjit_protocol::{Breach, Error, Result};
+use nix::errno::Errno;
 use nix::sys::stat::{Mode, fchmod};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
 use super::listener::{Call, Listener};
-use super::usage::{self, Status};
+use super::usage;
 use super::ward::{Belongings, Ward};
 use super::{Guard, Post};
 use crate::supervisor::child::{Child, destroy};
@@ -75,12 +77,18 @@ impl Guard {
             match std::mem::take(&mut nursery.stage) {
                 Stage::Born(outcome) => return outcome,
                 _ if nursery.template_ended => {
-                    post.strangers().into_iter().for_each(destroy);
+                    post.strangers().into_iter().flatten().for_each(destroy);
                     return Err(Error::Disconnected);
                 }
                 wanted => nursery.stage = wanted,
             }
-            let is_too_large = |most| post.strangers().into_iter().any(|pid| usage::memory(pid).private > most);
+            let strangers = post.strangers();
+            // The template is back for its next fork, and nothing came of the last.
+            if nursery.awaits_copy() && nursery.held.is_some() && strangers.as_ref().is_some_and(Vec::is_empty) {
+                nursery.stage = Stage::Idle;
+                return Err(Error::Refused("the template cannot fork: memory or processes are short".into()));
+            }
+            let is_too_large = |most| strangers.iter().flatten().any(|&pid| usage::memory(pid).private > most);
             if post.limits.reply.is_some_and(|most| start.elapsed() > most) {
                 self.stop(Breach::Time);
             } else if post.limits.memory.is_some_and(is_too_large) {
@@ -115,9 +123,10 @@ impl Post {
         let Stage::Wanted { birth, .. } = std::mem::take(&mut nursery.stage) else { return };
         let welcome = |Birth { memory, output, belongings }| -> nix::Result<_> {
             let ward = Arc::new(Ward::new(child?, belongings));
+            // With no rights to it, another instance cannot open it through `/proc`, which Landlock would allow.
+            fchmod(&memory, Mode::empty())?;
             let mut gifts = [memory.as_fd()].into_iter().chain(output.as_ref().map(AsFd::as_fd));
-            // With no rights to them, another instance cannot open these through `/proc`, which Landlock would allow.
-            gifts.try_for_each(|file| fchmod(file, Mode::empty()).and_then(|()| listener.give(call, file)))?;
+            gifts.try_for_each(|file| listener.give(call, file))?;
             listener.allow(call)?;
             enrol(Arc::clone(&ward)).map(|()| ward)
         };
@@ -136,11 +145,12 @@ impl Post {
         self.nursery_changed.notify_all();
     }
 
-    /// The copies that have not made themselves known. None can leave the template's process group.
-    fn strangers(&self) -> Vec<Pid> {
-        let Some(template) = self.executor.get().map(|ward| ward.child.pid) else { return Vec::new() };
-        let instances = lock(&self.instances);
-        let unknown = usage::group(template).filter(|pid| *pid != template && !instances.contains(pid));
-        unknown.filter(|&pid| Status::of(pid).is_some_and(|status| status.is_child())).collect()
+    /// The copies that have not made themselves known, if that can be found out. None can leave the template's group.
+    fn strangers(&self) -> Option<Vec<Pid>> {
+        let (template, instances) = (self.executor.get()?.child.pid, lock(&self.instances));
+        let only_look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        let is_child = |pid| waitid(Id::Pid(pid), only_look) != Err(Errno::ECHILD);
+        let group = usage::group(template).ok()?.into_iter();
+        Some(group.filter(|&pid| pid != template && !instances.contains(&pid) && is_child(pid)).collect())
     }
 }

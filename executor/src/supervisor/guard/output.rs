@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::stat::{Mode, fchmod};
 
 use crate::supervisor::lock;
 
@@ -27,6 +28,8 @@ impl Output {
     pub(in crate::supervisor) fn new(limit: usize) -> io::Result<(Self, OwnedFd)> {
         let (pipe, writer) = io::pipe()?;
         fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        // With no rights to it, no instance can open another process's through `/proc`, which Landlock would allow.
+        fchmod(&writer, Mode::empty())?;
         Ok((Self { pipe, limit, kept: Mutex::default() }, writer.into()))
     }
 

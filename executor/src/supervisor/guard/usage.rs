@@ -1,6 +1,6 @@
 //! What `/proc` says that a process uses.
 
-use std::fs;
+use std::{fs, io};
 
 use farjit_protocol::{Error, Result};
 use nix::unistd::{Pid, getpgid};
@@ -33,10 +33,6 @@ impl Status {
         self.number("Tgid:").map(|pid| Pid::from_raw(pid as i32))
     }
 
-    pub(super) fn is_child(&self) -> bool {
-        self.number("PPid:") == Some(std::process::id().into())
-    }
-
     /// It includes threads that are ending, even those that have been joined.
     pub(super) fn threads(&self) -> u64 {
         self.number("Threads:").unwrap_or(0)
@@ -64,8 +60,8 @@ pub(super) fn memory(process: Pid) -> Memory {
 }
 
 /// The members of a process group. This looks at every process on the machine.
-pub(super) fn group(leader: Pid) -> impl Iterator<Item = Pid> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let processes = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw);
-    processes.filter(move |&pid| getpgid(Some(pid)) == Ok(leader))
+pub(super) fn group(leader: Pid) -> io::Result<Vec<Pid>> {
+    let entries = fs::read_dir("/proc")?.collect::<io::Result<Vec<_>>>()?;
+    let processes = entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw);
+    Ok(processes.filter(|&pid| getpgid(Some(pid)) == Ok(leader)).collect())
 }

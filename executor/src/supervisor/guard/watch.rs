@@ -1,4 +1,4 @@
-//! The guard's thread: it answers system calls, keeps the time and samples memory.
+//! The guard's thread: it answers system calls, keeps the time and samples usage.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use farjit_protocol::Breach;
+use farjit_protocol::{Breach, Limits};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::time::TimeSpec;
@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use syscalls::Sysno;
 
 use super::Post;
-use super::judge::{Ruling, judge};
+use super::judge::{Ruling, has_too_many_threads, judge};
 use super::listener::{Call, Listener};
 use super::usage::Status;
 use super::ward::Ward;
@@ -73,7 +73,8 @@ impl Watch {
         let (pid, at) = (ward.child.pid, Instant::now());
         self.listen(&ward.child, PROCESS | pid.as_raw() as u64)?;
         ward.belongings.output.iter().try_for_each(|output| self.listen(output, OUTPUT | pid.as_raw() as u64))?;
-        let pause = self.post.limits.memory.map(|limit| pause_for(limit / 2));
+        let Limits { memory, threads, .. } = self.post.limits;
+        let pause = memory.or(threads.map(|_| u64::MAX)).map(|limit| pause_for(limit / 2));
         self.next_sample = self.next_sample.into_iter().chain(pause.map(|pause| at + pause)).min();
         self.wards.insert(pid, Sampled { ward, at, pause: pause.unwrap_or_default(), cpu_time: None });
         Ok(())
@@ -94,10 +95,8 @@ impl Watch {
 
     /// Does what is due, and gives the time when more will be.
     fn keep_time(&mut self, now: Instant) -> Option<Instant> {
-        if let Some(limit) = self.post.limits.memory
-            && self.next_sample.is_some_and(|due| due <= now)
-        {
-            self.next_sample = self.wards.values_mut().map(|sampled| sampled.sample(limit, now)).min();
+        if self.next_sample.is_some_and(|due| due <= now) {
+            self.next_sample = self.wards.values_mut().map(|sampled| sampled.sample(&self.post, now)).min();
         }
         let mut deadlines = lock(&self.post.deadlines);
         if deadlines.iter().any(|&deadline| deadline <= now) {
@@ -177,21 +176,33 @@ impl Watch {
 
 impl Sampled {
     /// Gives the time of the next sample. One that is half due is taken now, so that many share a wake-up.
-    fn sample(&mut self, limit: u64, now: Instant) -> Instant {
+    fn sample(&mut self, post: &Post, now: Instant) -> Instant {
         if now >= self.at + self.pause / 2 {
             let cpu_time = clock_getcpuclockid(self.ward.child.pid).and_then(clock_gettime).ok();
             if cpu_time.is_some() && cpu_time == self.cpu_time {
                 self.pause = self.pause.max(IDLE_PAUSE);
             } else {
-                let room = limit.checked_sub(self.ward.memory());
-                if room.is_none() {
-                    self.ward.stop(Breach::Memory);
-                }
-                self.pause = pause_for(room.unwrap_or(0));
+                self.pause = pause_for(self.check(post));
             }
             (self.at, self.cpu_time) = (now, cpu_time);
         }
         self.at + self.pause
+    }
+
+    /// Stops the process if it is over a limit, and gives the memory that it has left.
+    fn check(&self, post: &Post) -> u64 {
+        let (ward, pid) = (&self.ward, self.ward.child.pid);
+        let room = post.limits.memory.map_or(Some(u64::MAX), |limit| limit.checked_sub(ward.memory()));
+        if room.is_none() {
+            ward.stop(Breach::Memory);
+        }
+        // Threads that call `clone` at once can each be let through before any new one has appeared.
+        if post.terms.counts_threads
+            && Status::of(pid).is_some_and(|status| has_too_many_threads(post, pid, &status, 0))
+        {
+            ward.stop(Breach::Threads);
+        }
+        room.unwrap_or(0)
     }
 }
 
