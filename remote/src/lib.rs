@@ -23,7 +23,7 @@ mod tests;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-pub use agent::{Orphans, Terms, listen, pull, serve, with_orphans};
+pub use agent::{Orphans, Terms, listen, pull, serve, serve_stdio, with_orphans};
 pub use controller::{RemoteLaunch, RemoteSupervisor};
 use farjit_protocol::{Error, Result};
 pub use identity::{Identity, Role, keygen};

@@ -1,4 +1,4 @@
-//! The signals of a command that stands in for a program on another machine.
+//! Catches the signals that would end a command, for it to pass on or to clean up after.
 
 use farjit_executor::is_signal_ignored;
 use farjit_protocol::{Error, Result};
@@ -32,8 +32,12 @@ impl Caught {
     /// `forward` gets each signal, and whether it came from the terminal.
     pub fn forward(self, forward: impl Fn(i32, bool) + Send + 'static) -> Result<()> {
         spawn(move || {
-            while let Ok(Some(caught)) = self.0.read_signal() {
-                forward(caught.ssi_signo as i32, caught.ssi_code == libc::SI_KERNEL);
+            loop {
+                match self.0.read_signal() {
+                    Ok(Some(caught)) => forward(caught.ssi_signo as i32, caught.ssi_code == libc::SI_KERNEL),
+                    Err(nix::Error::EINTR) => {}
+                    _ => return,
+                }
             }
         })
     }

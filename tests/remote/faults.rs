@@ -2,13 +2,14 @@
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixListener;
+use std::process::Stdio;
 use std::thread;
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-use crate::machine::{Machine, executor, processes_in};
+use crate::machine::{EXECUTOR, Machine, executor, processes_in};
 use crate::proxy::{Fault, Harm, Proxy};
 use crate::support::{Outcome, Running, Scratch, finish, wait_until};
 
@@ -20,6 +21,9 @@ trials![
     the_controller_is_stopped,
     the_listener_is_killed,
     the_agent_is_killed,
+    the_listener_and_the_agent_are_told_to_stop,
+    the_listener_is_stopped_for_a_moment,
+    a_transport_of_pipes_stalls,
     another_version_is_named_by_both_sides,
     an_oversized_frame_is_refused,
 ];
@@ -120,6 +124,46 @@ fn the_agent_is_killed() {
     kill(other.pid, Signal::SIGKILL).unwrap();
     other.finish();
     machine.falls_idle();
+}
+
+fn the_listener_and_the_agent_are_told_to_stop() {
+    let (here, machine) = (Scratch::with_fixture("remote"), Machine::listening(""));
+    let (running, agent) = scattered(&machine, &here);
+    // Stopped first, so that it cannot clean up after the agent.
+    kill(machine.listener.pid, Signal::SIGSTOP).unwrap();
+    kill(agent, Signal::SIGTERM).unwrap();
+    kill(machine.listener.pid, Signal::SIGKILL).unwrap();
+    running.finish().fails_with("the connection");
+    wait_until("no process is left", || processes_in(&machine.folder).is_empty());
+}
+
+/// That interrupts some system calls, though no handler runs.
+fn the_listener_is_stopped_for_a_moment() {
+    let (here, machine) = (Scratch::with_fixture("waits"), Machine::listening(""));
+    let mut running = Running::start(machine.run(&here, "program.bc").stdin(Stdio::piped()));
+    running.line();
+    for signal in [Signal::SIGSTOP, Signal::SIGCONT].repeat(3) {
+        kill(machine.listener.pid, signal).unwrap();
+        thread::sleep(Duration::from_millis(50));
+    }
+    running.finish().prints("interrupts: 0\n");
+}
+
+/// A write to a pipe, unlike one to a socket, can be given no timeout.
+fn a_transport_of_pipes_stalls() {
+    let (here, there) = (Scratch::with_fixture("remote"), Scratch::new());
+    // It passes on the start of the program's output, and then reads no more.
+    let stalls = "{ stdbuf -o0 head -c 100000; exec sleep 600; }";
+    let transport = format!(
+        "sh -c 'env -C \"$1\" \"$0\" stdio --link-timeout 3 | {stalls}' '{EXECUTOR}' '{}'",
+        there.path("").display()
+    );
+    let mut command = here.farjit("run --link-timeout 100 --via");
+    let running = Running::start(command.args([&transport, "program.bc", "flood"]).stdout(Stdio::null()));
+    wait_until("the program runs", || processes_in(&there).len() == 2);
+    wait_until("the agent has given up", || processes_in(&there).is_empty());
+    killpg(running.pid, Signal::SIGKILL).unwrap();
+    running.finish();
 }
 
 /// What each command makes of a peer that says only `bytes`.

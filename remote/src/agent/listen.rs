@@ -19,8 +19,8 @@ use crate::{Incoming, Link, Listener};
 /// How long to wait after running out of descriptors or threads.
 const BACK_OFF: Duration = Duration::from_millis(100);
 
-/// Serves up to `max_sessions` controllers at once, for ever. `agent` gives a command that calls [`crate::serve`] on
-/// [`Link::stdio`].
+/// Serves up to `max_sessions` controllers at once, for ever. `agent` gives a command that calls
+/// [`crate::serve_stdio`].
 pub fn listen(listener: &Listener, max_sessions: usize, orphans: &Orphans, agent: impl Fn() -> Command + Sync) -> ! {
     let sessions = AtomicUsize::new(0);
     let admit = |incoming: Incoming| {
@@ -65,8 +65,7 @@ fn run_session(link: Link, mut agent: Command) -> Result<()> {
     drop(agent);
     match started.map_err(Error::system("start an agent")) {
         Ok((socket, mut child)) => {
-            let outcome = link.bridge(&socket);
-            drop(socket);
+            let outcome = link.bridge(&Link::over(socket, link.timeout()));
             _ = child.wait();
             outcome
         }

@@ -16,7 +16,7 @@ use farjit_protocol::{Ending, Error, Event, ExitStatus, LaneId, Result, Supervis
 pub use self::listen::listen;
 pub use self::orphans::{Orphans, with_orphans};
 pub use self::pull::pull;
-pub use self::push::serve;
+pub use self::push::{serve, serve_stdio};
 pub use self::terms::Terms;
 use crate::channel::{Receiver, Sender};
 use crate::messages::{Answer, FromAgent, PIECE, Question, ToAgent, Topic};

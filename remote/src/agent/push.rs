@@ -3,26 +3,48 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use farjit_executor::{Launch, LocalSupervisor, Stream};
 use farjit_protocol::{Ending, Error, ExitStatus, MAX_FRAME, Result, Supervisor};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use super::{Agent, Terms, out_of_place};
+use super::{Agent, Terms, out_of_place, with_orphans};
 use crate::channel::{Receiver, Sender};
 use crate::messages::{FromAgent, Route, Start, ToAgent};
+use crate::signals::Caught;
 use crate::streams::{End, Streams};
 use crate::{Link, channel};
 
 /// Gives the controller at the other end of `link` an executor, and kills that when the link goes. The executor is
-/// this program, executed again. To kill its descendants too, see [`crate::with_orphans`].
+/// this program, executed again. To kill its descendants too, see [`serve_stdio`].
 ///
 /// A controller that hangs up is no error.
 pub fn serve(link: Link, terms: &Terms) -> Result<()> {
-    let (sender, mut receiver) = channel::open(link, MAX_FRAME)?;
+    let (sender, receiver) = channel::open(link, MAX_FRAME)?;
+    converse(&sender, receiver, terms)
+}
+
+/// The whole of an agent's process, for its main thread to call. It serves the controller at the other end of its
+/// standard input and output, and leaves no descendant of the executor behind, even if a signal tells it to stop.
+pub fn serve_stdio(timeout: Duration, terms: &Terms) -> Result<()> {
+    with_orphans(|orphans| {
+        let caught = Caught::block()?;
+        let (sender, receiver) = channel::open(Link::stdio(timeout)?, MAX_FRAME)?;
+        let closer = sender.clone();
+        caught.forward(move |signal, _| {
+            closer.close(Some(&Error::Link(format!("the connection was closed: the agent got signal {signal}"))));
+        })?;
+        let outcome = converse(&sender, receiver, terms);
+        orphans.kill();
+        outcome
+    })
+}
+
+fn converse(sender: &Sender, mut receiver: Receiver<ToAgent<'static>>, terms: &Terms) -> Result<()> {
     let started = receiver.receive_opening().and_then(|opening| match opening {
-        ToAgent::Start(start) => launch(terms.apply(*start)?, &sender),
+        ToAgent::Start(start) => launch(terms.apply(*start)?, sender),
         _ => Err(Error::Malformed("an executor that listens is for `farjit run --connect`".into())),
     });
     let error =

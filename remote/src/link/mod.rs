@@ -5,8 +5,8 @@ mod listener;
 mod tls;
 mod wire;
 
-use std::io::{self, Read, Write};
-use std::net::{Shutdown, TcpStream, ToSocketAddrs};
+use std::io;
+use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
@@ -75,7 +75,7 @@ impl Link {
     }
 
     /// The other end of [`Self::via`]: this process's standard input and output.
-    pub fn stdio(timeout: Duration) -> Result<Self> {
+    pub(crate) fn stdio(timeout: Duration) -> Result<Self> {
         let take = || {
             let (input, output) =
                 (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
@@ -145,31 +145,30 @@ impl Link {
         self.wire.hang_up();
     }
 
-    /// Copies between the peer and `socket` until either goes. An error is one of the link's.
-    pub(crate) fn bridge(&self, mut socket: &UnixStream) -> Result<()> {
-        let outward = move || {
-            let mut buffer = vec![0; READ_SIZE];
-            while let Ok(count @ 1..) = socket.read(&mut buffer)
-                && self.send(&buffer[..count]).is_ok()
-            {}
+    /// Copies between this link and `other` until either goes. An error is one of this link's.
+    pub(crate) fn bridge(&self, other: &Self) -> Result<()> {
+        let outward = || {
+            _ = other.pass_to(self);
             self.finish();
         };
-        socket.set_write_timeout(Some(self.wire.timeout)).map_err(Error::system("set a timeout"))?;
-        socket.set_read_timeout(Some(self.wire.timeout)).map_err(Error::system("set a timeout"))?;
         thread::scope(|scope| {
             thread::Builder::new().spawn_scoped(scope, outward).map_err(Error::system("start a thread"))?;
-            let (mut scratch, mut plain) = (Vec::new(), Vec::new());
-            let outcome = loop {
-                plain.clear();
-                match self.receive(&mut scratch, &mut plain).map(|()| socket.write_all(&plain)) {
-                    Ok(Ok(())) => {}
-                    Ok(Err(_)) | Err(Error::Disconnected) => break Ok(()),
-                    Err(error) => break Err(error),
-                }
-            };
-            _ = socket.shutdown(Shutdown::Both);
+            let outcome = self.pass_to(other);
+            other.hang_up();
             outcome
         })
+    }
+
+    fn pass_to(&self, other: &Self) -> Result<()> {
+        let (mut scratch, mut plain) = (Vec::new(), Vec::new());
+        loop {
+            plain.clear();
+            match self.receive(&mut scratch, &mut plain).map(|()| other.send(&plain)) {
+                Ok(Ok(())) => {}
+                Ok(Err(_)) | Err(Error::Disconnected) => return Ok(()),
+                Err(error) => return Err(error),
+            }
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The descriptors under a link, on which no wait is endless.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::process::Child;
 use std::sync::Mutex;
@@ -9,9 +9,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use farjit_protocol::{Error, Result};
+use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{Shutdown, setsockopt, shutdown, sockopt};
-use nix::sys::time::TimeVal;
+use nix::sys::socket::{MsgFlags, Shutdown, send, setsockopt, shutdown, sockopt};
 
 use crate::lock;
 
@@ -28,12 +28,9 @@ pub(crate) struct Wire {
 
 impl Wire {
     pub fn new(input: OwnedFd, output: Option<OwnedFd>, command: Option<Child>, timeout: Duration) -> Self {
-        let wire = Self { input: input.into(), output: output.map(File::from), command: Mutex::new(command), timeout };
-        // Pipes have neither option, and Unix sockets only the first.
-        let limit = TimeVal::new(timeout.as_secs().try_into().unwrap_or(i64::MAX), timeout.subsec_micros().into());
-        _ = setsockopt(wire.output(), sockopt::SendTimeout, &limit);
-        _ = setsockopt(wire.output(), sockopt::TcpNoDelay, &true);
-        wire
+        // Only TCP has this option.
+        _ = setsockopt(&input, sockopt::TcpNoDelay, &true);
+        Self { input: input.into(), output: output.map(File::from), command: Mutex::new(command), timeout }
     }
 
     fn output(&self) -> &File {
@@ -43,19 +40,44 @@ impl Wire {
     /// Reads at least a byte, before the timeout has passed `since`.
     pub fn read(&self, buffer: &mut [u8], since: Instant) -> Result<usize> {
         loop {
-            if !self.wait_for(PollFlags::POLLIN, since, self.timeout) {
+            if !wait_for(&self.input, PollFlags::POLLIN, since, self.timeout) {
                 return Err(self.explain(ErrorKind::WouldBlock.into()));
             }
             match (&self.input).read(buffer) {
                 Ok(0) => return Err(Error::Disconnected),
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}
                 outcome => return outcome.map_err(|error| self.explain(error)),
             }
         }
     }
 
-    pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        self.output().write_all(bytes).map_err(|error| self.explain(error))
+    /// Gives up when the peer has taken nothing for as long as the timeout.
+    pub fn write(&self, mut bytes: &[u8]) -> Result<()> {
+        let mut since = Instant::now();
+        while !bytes.is_empty() {
+            match self.write_some(bytes) {
+                Ok(count) => (bytes, since) = (&bytes[count..], Instant::now()),
+                Err(Errno::EINTR) => {}
+                Err(Errno::EAGAIN) if since.elapsed() < self.timeout => {
+                    wait_for(self.output(), PollFlags::POLLOUT, since, self.timeout);
+                }
+                Err(error) => return Err(self.explain(error.into())),
+            }
+        }
+        Ok(())
+    }
+
+    /// Never waits. The descriptor may be shared with other processes, so it cannot be made non-blocking.
+    fn write_some(&self, bytes: &[u8]) -> nix::Result<usize> {
+        let output = self.output();
+        match send(output.as_raw_fd(), bytes, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL) {
+            // A pipe that is ready has room for this much.
+            Err(Errno::ENOTSOCK) if wait_for(output, PollFlags::POLLOUT, Instant::now(), Duration::ZERO) => {
+                nix::unistd::write(output, &bytes[..bytes.len().min(libc::PIPE_BUF)])
+            }
+            Err(Errno::ENOTSOCK) => Err(Errno::EAGAIN),
+            outcome => outcome,
+        }
     }
 
     fn explain(&self, error: io::Error) -> Error {
@@ -68,20 +90,10 @@ impl Wire {
         }
     }
 
-    fn wait_for(&self, events: PollFlags, since: Instant, limit: Duration) -> bool {
-        loop {
-            let left = PollTimeout::try_from(limit.saturating_sub(since.elapsed())).unwrap_or(PollTimeout::MAX);
-            match poll(&mut [PollFd::new(self.input.as_fd(), events)], left) {
-                Err(nix::Error::EINTR) => {}
-                ready => return ready != Ok(0),
-            }
-        }
-    }
-
     /// Hangs up once the peer has. Closing a socket with input unread would discard what has not yet been sent.
     pub fn finish(&self) {
         if shutdown(self.output().as_raw_fd(), Shutdown::Write).is_ok() {
-            self.wait_for(PollFlags::from_bits_retain(libc::POLLRDHUP), Instant::now(), GRACE);
+            wait_for(&self.input, PollFlags::from_bits_retain(libc::POLLRDHUP), Instant::now(), GRACE);
         }
         self.hang_up();
     }
@@ -104,6 +116,17 @@ impl Drop for Wire {
     fn drop(&mut self) {
         if lock(&self.command).is_some() {
             self.hang_up();
+        }
+    }
+}
+
+/// False if `limit` has passed `since`, and `file` is not ready.
+fn wait_for(file: &File, events: PollFlags, since: Instant, limit: Duration) -> bool {
+    loop {
+        let left = PollTimeout::try_from(limit.saturating_sub(since.elapsed())).unwrap_or(PollTimeout::MAX);
+        match poll(&mut [PollFd::new(file.as_fd(), events)], left) {
+            Err(Errno::EINTR) => {}
+            ready => return ready != Ok(0),
         }
     }
 }

@@ -16,7 +16,7 @@ use std::{env, fs, process};
 use clap::{Args, Parser};
 use farjit_executor::{Launch, exit_as};
 use farjit_protocol::{Error, ExitStatus, Result};
-use farjit_remote::{Address, Link, Listener, Role, Terms, with_orphans};
+use farjit_remote::{Address, Listener, Role, Terms, with_orphans};
 
 use self::confinement::Confinement;
 use self::link::LinkFlags;
@@ -94,11 +94,7 @@ fn main() -> ExitCode {
 impl Common {
     fn serve(&self) -> Result<()> {
         let terms = Terms { sandbox: self.confinement.sandbox(&self.dlopen), limits: self.confinement.limits() };
-        with_orphans(|orphans| {
-            let outcome = farjit_remote::serve(Link::stdio(self.link.timeout())?, &terms);
-            orphans.kill();
-            outcome
-        })
+        farjit_remote::serve_stdio(self.link.timeout(), &terms)
     }
 }
 
