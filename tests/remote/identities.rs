@@ -3,7 +3,9 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 
 use crate::machine::{Machine, executor, with_keys};
 use crate::support::{FARJIT, Outcome, Scratch, finish};
@@ -16,6 +18,7 @@ trials![
     a_controller_dials_only_an_executor,
     a_users_own_authority_works,
     idle_strangers_time_out_and_keep_nobody_out,
+    a_unix_socket_refuses_another_user_whatever_its_mode,
 ];
 
 /// Tries to run a program that leaves a file on the machine.
@@ -133,4 +136,24 @@ fn idle_strangers_time_out_and_keep_nobody_out() {
         assert_eq!(stranger.read(&mut [0]).unwrap(), 0);
     }
     machine.logs("the connection timed out");
+}
+
+fn a_unix_socket_refuses_another_user_whatever_its_mode() {
+    const NOBODY: u32 = 65534;
+    if !nix::unistd::geteuid().is_root() {
+        return;
+    }
+    let shared = tempfile::TempDir::new_in("/tmp").unwrap();
+    let (folder, socket) = (Scratch::new(), shared.path().join("socket"));
+    let listen = executor(&folder, &format!("listen unix:{}", socket.display()));
+    let machine = Machine::start(folder, listen);
+    for path in [shared.path(), &socket] {
+        fs::set_permissions(path, fs::Permissions::from_mode(0o777)).unwrap();
+    }
+    // That user may have no way into the build folder, but can run what is open already.
+    let farjit = fs::File::open(FARJIT).unwrap();
+    let mut command = machine.folder.command(format!("/proc/self/fd/{}", farjit.as_raw_fd()));
+    command.args(["run", "--connect", &machine.address, "/dev/null"]).current_dir("/").uid(NOBODY).gid(NOBODY);
+    finish(&mut command).fails_with("the peer is user 0");
+    machine.logs("the peer is user 65534");
 }

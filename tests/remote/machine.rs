@@ -22,7 +22,10 @@ impl Machine {
     pub fn listening(flags: &str) -> Self {
         let folder = with_keys();
         let command = executor(&folder, &format!("listen 127.0.0.1:0 --identity keys/executor.pem {flags}"));
-        Self::start(folder, command)
+        let machine = Self::start(folder, command);
+        // It prints what the kernel says that it has bound.
+        assert!(machine.socket_address().ip().is_loopback());
+        machine
     }
 
     /// `command` must first print a line that ends with its address.

@@ -19,6 +19,7 @@ trials![
     the_servers_errors_reach_the_user,
     descendants_outlive_a_client_that_is_released,
     a_lost_server_leaves_no_process,
+    a_client_confines_the_code_that_it_is_sent,
 ];
 
 /// Runs the client with `words`, and has `server` deal with it.
@@ -120,4 +121,10 @@ fn a_lost_server_leaves_no_process() {
     };
     pull(&here, "program.bc scatter", server, fail).fails_with("the connection to the server was lost");
     wait_until("no process is left", || processes_in(&here).is_empty());
+}
+
+fn a_client_confines_the_code_that_it_is_sent() {
+    let here = Scratch::with_fixture("remote");
+    pull(&here, "--sandbox program.bc create made", serve, |_| {}).prints("denied\n");
+    pull(&here, "program.bc create made", serve, |_| {}).prints("created\n");
 }

@@ -1,18 +1,24 @@
 //! What sandboxed code cannot do. Each attempt is made again without the sandbox, where it succeeds.
 
+use std::fs;
 use std::os::unix::net::UnixListener;
 
-use farjit::{Plugin, PluginError};
+use farjit::{Plugin, PluginBuilder, PluginError};
 
 use crate::support::{ATTEMPTS, Bystander, Folder, attempt};
 
 /// The action, its object, the error that a program gets, and the system call for which a plugin is stopped.
 type Attempt<'a> = (&'a str, &'a str, &'a str, Option<&'a str>);
 
+/// One in the sandbox, and one outside it.
+fn plugins(grant: impl Fn(PluginBuilder) -> PluginBuilder) -> [Plugin; 2] {
+    [Plugin::builder(), Plugin::builder().without_sandbox()]
+        .map(|builder| grant(builder).load_bytes("attempts.bc", ATTEMPTS.clone()).unwrap())
+}
+
 #[track_caller]
 fn forbidden(folder: &Folder, attempts: &[Attempt]) {
-    let [confined, free] = [Plugin::builder(), Plugin::builder().without_sandbox()]
-        .map(|builder| builder.load_bytes("attempts.bc", ATTEMPTS.clone()).unwrap());
+    let [confined, free] = plugins(|builder| builder);
     for &(action, object, error, call) in attempts {
         folder.run(&format!("--sandbox attempts.bc {action} {object}")).prints(error);
         folder.run(&format!("attempts.bc {action} {object}")).prints("done");
@@ -54,6 +60,11 @@ fn no_process_can_be_started() {
     forbidden(&folder, &[("fork", "", "EPERM", Some("clone")), ("spawn", "", "EPERM", Some("clone"))]);
     folder.run("--sandbox attempts.bc exec").prints("EPERM");
     folder.run("attempts.bc exec").prints("done");
+    let [confined, free] = plugins(|builder| builder.env("PATH"));
+    assert!(
+        matches!(attempt(&confined, "exec", ""), Err(PluginError::Forbidden(call)) if call.to_string() == "execve")
+    );
+    assert!(matches!(attempt(&free, "exec", ""), Err(PluginError::Exited(0))));
 }
 
 #[test]
@@ -100,4 +111,29 @@ fn nothing_can_be_made_that_a_fork_would_share() {
 #[test]
 fn the_environment_is_empty() {
     forbidden(&Folder::with_attempts(), &[("variable", "PATH", "ENOENT", None)]);
+}
+
+#[test]
+fn a_plugin_gets_what_it_is_granted_and_no_more() {
+    let folder = Folder::new();
+    fs::create_dir(folder.path("out")).unwrap();
+    let [confined, free] = plugins(|builder| builder.allow_write(folder.path("out")).env("PATH"));
+    assert_eq!(attempt(&confined, "variable", "PATH").unwrap(), "done");
+    assert_eq!(attempt(&confined, "write", &folder.path("out/new")).unwrap(), "done");
+    assert_eq!(attempt(&confined, "write", &folder.path("new")).unwrap(), "EACCES");
+    assert_eq!(attempt(&free, "write", &folder.path("new")).unwrap(), "done");
+}
+
+#[test]
+fn no_privilege_is_kept_or_can_be_gained() {
+    let line = |pid: u32, field: &str| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        status.lines().find_map(|line| line.strip_prefix(field)).unwrap().trim().to_owned()
+    };
+    let [confined, free] = plugins(|builder| builder);
+    assert_eq!(line(confined.pid(), "NoNewPrivs:"), "1");
+    for set in ["CapPrm:", "CapEff:", "CapAmb:"] {
+        assert_eq!(line(confined.pid(), set), "0".repeat(16));
+        assert_eq!(line(free.pid(), set), line(std::process::id(), set));
+    }
 }

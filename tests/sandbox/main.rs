@@ -27,7 +27,7 @@ fn the_promises_hold_for_an_ordinary_user() {
     let farjit = support::inheritable(File::open(support::farjit_path()).unwrap());
     let mut again = Command::new("/proc/self/exe");
     again
-        .args(["forbidden::", "command::", "limits::", "plugins::", "--skip", "the_example"])
+        .args(["forbidden::", "command::", "host::", "limits::", "modules::", "plugins::", "--skip", "the_example"])
         .env(support::FARJIT_VARIABLE, support::path_of(&farjit));
     let printed = support::finish(again.current_dir("/").uid(NOBODY).gid(NOBODY));
     assert!(printed.status == Some(0) && !printed.stdout.contains(" 0 passed"), "{}{}", printed.stdout, printed.stderr);

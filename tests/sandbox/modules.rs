@@ -64,3 +64,21 @@ fn a_small_module_cannot_grow_without_bound() {
         folder.run("--sandbox large.ll").fails(1, limit);
     }
 }
+
+#[test]
+fn each_limit_on_size_holds_only_in_the_sandbox() {
+    let (folder, plain) = (Folder::new(), repeating("", 0));
+    let diamond = "%v# = load volatile i1, ptr @g\nbr i1 %v#, label %a#, label %b#\na#: br label %b#\nb#:";
+    let table = "\n@table = global { i8, [70000000 x i8] } { i8 1, [70000000 x i8] zeroinitializer }";
+    for (text, limit) in [
+        (plain.clone() + &" ".repeat(64 << 20), "bytes in a file"),
+        (plain + table, "bytes of initialised data"),
+        (repeating(&" ".repeat(1 << 20), 9), "bytes in a function"),
+        (repeating("%v# = load volatile i6400, ptr @g", 2100), "200000 instructions"),
+        (repeating(diamond, 17_000), "blocks times its values"),
+    ] {
+        folder.write("large.ll", text);
+        folder.run("--sandbox large.ll").fails(1, limit);
+        folder.run("large.ll").prints("");
+    }
+}
