@@ -12,7 +12,7 @@ use slab::Slab;
 use super::conversation::{Conversation, Failures};
 use super::lanes::{Route, Ticket};
 use super::{HostFunction, lock};
-use crate::engine::{Engine, State, become_guest};
+use crate::engine::{Engine, State};
 use crate::{Error, Jit, ModuleHandle, Result};
 
 /// As much as a main thread has, since a host function cannot choose the thread that it runs on.
@@ -170,7 +170,7 @@ impl Engine {
         };
         let started = self.spawn_host_thread("host", move |engine| {
             let route = Route { engine: Arc::as_ptr(engine), lane: Ticket { id: lane, generation }, deadline: None };
-            become_guest();
+            let _guest = engine.turns.admit_guest();
             _ = route.during(|| engine.converse(route.lane, None, |guest| serve_guest(guest, first)));
             engine.calls.lanes.free_number(lane);
         });

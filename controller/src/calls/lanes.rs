@@ -184,7 +184,7 @@ impl Engine {
         deadline: Option<Instant>,
         work: impl FnOnce(&Conversation<'_>) -> Result<T>,
     ) -> Result<T> {
-        let engine = Arc::as_ptr(self);
+        let (engine, _lent) = (Arc::as_ptr(self), self.turns.lend());
         let enter = |lane, deadline| Route { engine, lane, deadline }.during(|| self.converse(lane, deadline, work));
         if let Some(outer) = Route::innermost(engine) {
             return enter(outer.lane, deadline.into_iter().chain(outer.deadline).min());
@@ -200,14 +200,16 @@ impl Engine {
         let borrowed;
         let lane = match OWN_LANES.try_with(own) {
             Ok(Some(lane)) => lane,
-            _ if self.options.main_thread_only => self.serve().map(|()| MAIN)?,
+            _ if self.options.main_thread_only && !self.turns.is_guest() => self.serve().map(|()| MAIN)?,
             Ok(None) => self.adopt_thread()?,
             Err(_ending) => {
                 borrowed = self.open_lane()?;
                 borrowed.ticket
             }
         };
-        let _turn = (lane.id == LaneId::MAIN).then(|| lock(&lanes.main));
+        let _main = (lane.id == LaneId::MAIN).then(|| lock(&lanes.main));
+        // Whoever has the turn may be waiting for the main lane.
+        let _guest = self.options.main_thread_only.then(|| self.turns.admit_guest());
         enter(lane, deadline)
     }
 
@@ -231,7 +233,9 @@ impl Engine {
 
     fn adopt_thread(self: &Arc<Self>) -> Result<Ticket> {
         self.serve()?;
-        let main_was_taken = std::mem::replace(&mut lock(&self.calls.lanes.numbers).main_is_taken, true);
+        // The main thread may be the one that waits for a guest.
+        let main_was_taken =
+            self.turns.is_guest() || std::mem::replace(&mut lock(&self.calls.lanes.numbers).main_is_taken, true);
         let lane = if main_was_taken { self.open_lane()? } else { Lane { engine: Arc::downgrade(self), ticket: MAIN } };
         let ticket = lane.ticket;
         // Dropping a lane may run host functions, which look at this list.

@@ -9,7 +9,7 @@ use crate::Result;
 
 impl Engine {
     pub fn call(self: &Arc<Self>, function: RemoteAddr, arguments: Arguments) -> Result<Returned> {
-        let (_pin, _lent) = (self.pin(), self.turns.lend());
+        let _pin = self.pin();
         self.on_lane(None, |lane| lane.call(function, arguments))
     }
 }

@@ -55,7 +55,6 @@ use self::restore::Histories;
 pub use self::sharing::Sharing;
 use self::tiering::Tiers;
 use self::turns::Turns;
-pub use self::turns::become_guest;
 use crate::cache::Session;
 use crate::calls::Calls;
 use crate::compile::Pipeline;

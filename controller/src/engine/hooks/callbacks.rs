@@ -7,7 +7,7 @@ use farjit_protocol::x86_64::Trampoline;
 use farjit_protocol::{RemoteAddr, TrampolineId};
 use rustc_hash::FxHashMap;
 
-use crate::engine::{Engine, turns};
+use crate::engine::Engine;
 use crate::handles::Liveness;
 use crate::threads::compiler_thread;
 use crate::{Error, Jit, Result};
@@ -132,7 +132,7 @@ impl Engine {
         };
         let engine = Arc::clone(self);
         let run = move || {
-            turns::become_guest();
+            let _guest = engine.turns.admit_guest();
             let outcome = catch_unwind(AssertUnwindSafe(|| action(&Jit::view(&engine))));
             engine.conclude(trampoline, outcome.unwrap_or(Err(Error::Misuse("a callback's action panicked".into()))));
             drop(pin);
