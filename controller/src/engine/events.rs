@@ -85,14 +85,23 @@ impl Engine {
                 }
                 self.enter(state, pipeline, function);
             }
-            Some(Callback::Fail(error)) if is_waiting => self.refuse(&mut state, trampoline, &error.into()),
-            Some(Callback::Client) if is_waiting => {
-                drop(state);
-                self.run_callback(trampoline);
+            Some(Callback::Fail(error)) if is_waiting && self.was_reached(trampoline) => {
+                self.refuse(&mut state, trampoline, &error.into());
             }
-            // A notice may be from before the trampoline was reused.
+            Some(Callback::Client) if is_waiting && self.was_reached(trampoline) => self.run_callback(state, trampoline),
             _ => tracing::debug!(?trampoline, "the trampoline needs no answer"),
         }
+    }
+
+    /// An event may be from before its trampoline was reused. To compile early does no harm, but to act or fail does.
+    /// Each thread marks a trampoline as it comes, and reuse clears the mark.
+    fn was_reached(&self, trampoline: TrampolineId) -> bool {
+        let read_mark = || {
+            let (marks, mut mark) = (self.executor.handshake().ok()?.lazy_calls.entered.start, [0]);
+            self.executor.read_memory(marks.offset(trampoline.0.into()), &mut mark).ok().map(|()| mark)
+        };
+        // A whole program reuses none.
+        self.listening.get().is_none() || read_mark() != Some([0])
     }
 
     /// Answers every trampoline, so that processes which outlive the program need the controller no more.

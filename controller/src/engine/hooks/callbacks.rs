@@ -1,13 +1,13 @@
 //! Addresses that ask the client where to go, the first time that they are called.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 
 use farjit_protocol::x86_64::Trampoline;
 use farjit_protocol::{RemoteAddr, TrampolineId};
 use rustc_hash::FxHashMap;
 
-use crate::engine::Engine;
+use crate::engine::{Engine, State};
 use crate::handles::Liveness;
 use crate::threads::compiler_thread;
 use crate::{Error, Jit, Result};
@@ -118,10 +118,11 @@ impl Jit {
 
 impl Engine {
     /// A thread waits at a client's trampoline. The action may run code that needs the caller to answer it.
-    pub(crate) fn run_callback(self: &Arc<Self>, trampoline: TrampolineId) {
+    pub(crate) fn run_callback(self: &Arc<Self>, state: MutexGuard<'_, State>, trampoline: TrampolineId) {
         let pin = self.pin_owned();
         let step =
             self.registered().callbacks.steps.get_mut(&trampoline).map(|step| std::mem::replace(step, Step::Called));
+        drop(state);
         let action = match step {
             Some(Step::Ready(action)) => action,
             Some(Step::NoAction) => {
