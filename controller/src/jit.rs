@@ -142,7 +142,7 @@ impl Drop for Jit {
             self.engine.save();
             // Either fails only if the executor has been lost already.
             let _ = self.engine.executor.signal(libc::SIGKILL).and_then(|()| self.engine.executor.wait());
-            self.engine.calls.hosts.drop_all();
+            self.engine.after_end();
         }
     }
 }

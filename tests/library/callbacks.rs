@@ -2,10 +2,12 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Barrier};
+use std::thread;
+use std::time::Duration;
 
-use farjit::{Callback, Error, Jit, RemoteAddr, Result};
+use farjit::{Callback, Error, Jit, Options, Partition, RemoteAddr, Result};
 
-use crate::kit::{compiled, eventually, fails_with};
+use crate::kit::{self, call, compiled, eventually, fails_with, forwarder};
 
 fn constant(jit: &Jit, value: i32) -> Result<RemoteAddr> {
     jit.add_ir("constant.ll", format!("define i32 @constant_{value}() {{ ret i32 {value} }}"))?;
@@ -31,7 +33,7 @@ fn racing_calls_share_one_action_and_keep_their_arguments() {
     };
     jit.set_action(&callback, action).unwrap();
     let function = jit.function::<(f64, i32), f64>("lazy").unwrap();
-    std::thread::scope(|scope| {
+    thread::scope(|scope| {
         for power in 0..THREADS as i32 {
             let (function, start) = (&function, &start);
             scope.spawn(move || {
@@ -126,4 +128,106 @@ fn a_stub_and_its_pointer_follow_redirects_near_and_far() {
     let next = jit.create_stub(RemoteAddr(0x1000)).unwrap();
     assert_eq!(next.address(), stub.address());
     assert!(matches!(jit.redirect_stub(&stub, RemoteAddr(0x1000)), Err(Error::Stale)));
+}
+
+/// The thread that answers the executor is held up, so a demand outlasts its module and its trampoline is reused.
+#[test]
+fn a_demand_from_before_a_trampoline_was_reused_is_ignored() {
+    let barrier = Arc::new(Barrier::new(2));
+    let theirs = barrier.clone();
+    let hold_up = Partition::Rule(Arc::new(move |module, called| {
+        if module.name(called) == b"slow" {
+            (0..2).for_each(|_| _ = theirs.wait());
+        }
+        Vec::new()
+    }));
+    let jit = &Jit::builder().partition(hold_up).build().unwrap();
+    let add = |name: &str| {
+        let caller = format!("define i32 @to_{name}() {{ %n = call i32 @{name}()  ret i32 %n }}");
+        jit.add_ir(name, kit::constant(name, 1) + &caller).unwrap()
+    };
+    // The look-up compiles the function, which answers the demand.
+    let overtake = |name: &str, wait: &dyn Fn()| {
+        thread::scope(|scope| {
+            let caller = scope.spawn(|| call(jit, &format!("to_{name}")).unwrap());
+            wait();
+            jit.lookup(name).unwrap();
+            caller.join().unwrap();
+        })
+    };
+    let [_, brief, _] = ["slow", "brief", "last"].map(add);
+    overtake("slow", &|| _ = barrier.wait());
+    overtake("brief", &|| thread::sleep(Duration::from_millis(200)));
+    jit.remove(&brief).unwrap();
+    let callbacks = [(); 2].map(|()| jit.reserve_callback().unwrap());
+    barrier.wait();
+    assert_eq!(call(jit, "to_last").unwrap(), 1);
+    for (callback, value) in callbacks.iter().zip(2..) {
+        jit.set_action(callback, move |jit| constant(jit, value)).unwrap();
+        assert_eq!(jit.function_at::<(), i32>(callback.address()).call(()).unwrap(), value);
+    }
+}
+
+#[test]
+fn an_action_adds_a_module_while_a_resolver_waits_for_it() {
+    let jit = Jit::new().unwrap();
+    jit.set_action(&lazy(&jit), |jit| constant(jit, 5)).unwrap();
+    jit.set_resolver(|jit, name| match name {
+        "asked" => constant(jit, call(jit, "lazy")? + 1).map(Some),
+        _ => Ok(None),
+    });
+    jit.add_ir("user.ll", forwarder("user", "asked")).unwrap();
+    assert_eq!(call(&jit, "user").unwrap(), 6);
+}
+
+fn on_the_main_thread_only() -> Jit {
+    Jit::builder().options(Options { main_thread_only: true, ..Options::default() }).build().unwrap()
+}
+
+const CONSTRUCTED: &str = "
+    @llvm.global_ctors = appending global [1 x { i32, ptr, ptr }] [{ i32, ptr, ptr } { i32 1, ptr @start, ptr null }]
+    @value = internal global i32 0
+    define internal void @start() { store i32 7, ptr @value  ret void }
+    define i32 @get() { %value = load i32, ptr @value  ret i32 %value }";
+
+#[test]
+fn an_action_runs_a_constructor_while_the_only_thread_waits_for_it() {
+    let jit = on_the_main_thread_only();
+    jit.add_ir("constructed.ll", CONSTRUCTED).unwrap();
+    jit.set_action(&lazy(&jit), |jit| Ok(jit.lookup("get")?.address())).unwrap();
+    assert_eq!(call(&jit, "lazy").unwrap(), 7);
+}
+
+#[test]
+fn a_host_function_adds_a_module_while_a_constructor_waits_for_its_thread() {
+    struct Meeting(Arc<Barrier>);
+    impl farjit::Listener for Meeting {
+        fn loaded(&self, module: &farjit::LoadedModule) {
+            (module.name == "constructed.ll").then(|| self.0.wait());
+        }
+    }
+    let (jit, barrier) = (on_the_main_thread_only(), Arc::new(Barrier::new(2)));
+    jit.add_listener(Arc::new(Meeting(barrier.clone())));
+    jit.add_ir("constructed.ll", CONSTRUCTED).unwrap();
+    let theirs = barrier.clone();
+    let host = move |jit: &Jit| {
+        (0..2).for_each(|_| _ = theirs.wait());
+        constant(jit, 3).and_then(|_| call(jit, "constant_3"))
+    };
+    jit.define_host("host", host).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| assert_eq!(call(&jit, "host").unwrap(), 3));
+        barrier.wait();
+        assert_eq!(call(&jit, "get").unwrap(), 7);
+    });
+}
+
+#[test]
+fn closures_that_hold_handles_go_with_the_jit() {
+    let (jit, token) = (Jit::new().unwrap(), Arc::new(()));
+    let [first, second] = [(); 2].map(|()| (jit.function::<(), i32>("getpid").unwrap(), token.clone()));
+    jit.set_action(&lazy(&jit), move |_| Ok({ first }.0.address())).unwrap();
+    jit.set_resolver(move |_, _| Ok(Some(second.clone().0.address())));
+    drop(jit);
+    assert_eq!(Arc::strong_count(&token), 1);
 }

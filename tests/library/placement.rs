@@ -269,3 +269,14 @@ fn sections_that_take_no_memory_are_kept_on_request_and_relocated() {
         jit.remove(&module).unwrap();
     }
 }
+
+#[test]
+fn a_resolver_that_has_panicked_is_asked_again() {
+    let (jit, asked) = (Jit::new().unwrap(), AtomicU64::new(0));
+    jit.set_resolver(move |_, _| {
+        assert_ne!(asked.fetch_add(1, Ordering::Relaxed), 0, "on purpose");
+        Ok(Some(TEXT))
+    });
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| jit.lookup("name"))).is_err());
+    assert_eq!(jit.lookup("name").unwrap().address(), TEXT);
+}

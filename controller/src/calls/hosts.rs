@@ -57,7 +57,6 @@ impl Hosts {
         drop(released);
     }
 
-    /// A closure may hold a [`crate::Function`], and so the engine that holds it.
     pub fn drop_all(&self) {
         let table = std::mem::take(&mut *lock(&self.table));
         drop(table);

@@ -47,4 +47,11 @@ impl Engine {
     pub(crate) fn before_end(&self) {
         self.before_free(&self.announced());
     }
+
+    /// The client's closures may hold a [`crate::Function`], and so the engine that holds them.
+    pub(crate) fn after_end(&self) {
+        self.calls.hosts.drop_all();
+        let registered = std::mem::take(&mut *self.registered());
+        drop(registered);
+    }
 }

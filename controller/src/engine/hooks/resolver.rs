@@ -1,5 +1,6 @@
 //! Lets a client supply the names that no module defines.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use farjit_protocol::RemoteAddr;
@@ -75,8 +76,8 @@ impl Engine {
             |resolver: &mut Resolver| resolver.pending.insert(name.into()).then(|| Arc::clone(&resolver.resolve));
         let claimed = self.registered().resolver.as_mut().filter(|_| !name.starts_with(HELPERS)).and_then(claim);
         let Some(resolve) = claimed else { return Ok(None) };
-        let answer = resolve(&Jit::view(self), name);
+        let answer = panic::catch_unwind(AssertUnwindSafe(|| resolve(&Jit::view(self), name)));
         self.registered().resolver.iter_mut().for_each(|resolver| _ = resolver.pending.remove(name));
-        answer
+        answer.unwrap_or_else(|panic| panic::resume_unwind(panic))
     }
 }
