@@ -1,13 +1,14 @@
 //! What a client holds of a module or a symbol.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use farjit_ir::{GlobalId, Module};
 use farjit_link::UnitId;
 use farjit_protocol::RemoteAddr;
 
+use crate::engine::Engine;
 use crate::{Error, Result};
 
 /// Says whether something has been removed. Numbers and addresses are reused, but a token never is.
@@ -55,6 +56,7 @@ pub enum ModuleState {
 /// A function or variable that is ready for use.
 #[derive(Clone)]
 pub struct Symbol {
+    pub(crate) owner: Weak<Engine>,
     pub(crate) address: RemoteAddr,
     pub(crate) liveness: Liveness,
     pub(crate) declared: Declared,

@@ -56,6 +56,17 @@ fn handles_go_stale_although_their_numbers_are_reused() {
 }
 
 #[test]
+fn a_symbol_serves_only_its_own_jit() {
+    let (jit, other) = (Jit::new().unwrap(), Jit::new().unwrap());
+    jit.add_ir("f.ll", constant("f", 1)).unwrap();
+    for symbol in ["f", "getpid"].map(|name| jit.lookup(name).unwrap()) {
+        assert!(jit.function_of::<(), i32>(&symbol).is_ok());
+        assert!(matches!(other.function_of::<(), i32>(&symbol), Err(Error::Stale)));
+        assert!(matches!(other.call_values(&symbol, &[], Some(farjit::ValueType::I32)), Err(Error::Stale)));
+    }
+}
+
+#[test]
 fn a_module_stays_while_another_may_hold_its_code() {
     let jit = Jit::builder().tier(Tier::Optimised).build().unwrap();
     let inner = jit.add_ir("inner.ll", constant("inner", 1)).unwrap();

@@ -123,6 +123,9 @@ impl Jit {
     }
 
     fn checked(&self, symbol: &Symbol, params: &[ValueType], result: Option<ValueType>) -> Result<Target> {
+        if symbol.owner.as_ptr() != Arc::as_ptr(&self.engine) {
+            return Err(Error::Stale);
+        }
         symbol.check_call(params, result)?;
         Ok(Target { engine: Arc::clone(&self.engine), address: symbol.address, liveness: symbol.liveness.clone() })
     }

@@ -52,7 +52,7 @@ impl Engine {
         let (declared, function) = (state.declared(definition), state.modules.function(definition));
         drop((state, turn));
         function.map_or(Ok(()), |function| self.prepare_call(&function))?;
-        Ok(Symbol { address, liveness, declared })
+        Ok(Symbol { owner: Arc::downgrade(self), address, liveness, declared })
     }
 
     fn find(&self, name: &str, module: Option<&ModuleHandle>) -> Result<Option<SymbolRef>> {
@@ -67,14 +67,14 @@ impl Engine {
         Ok(state.linker.program().find(name.as_bytes()))
     }
 
-    fn look_outside(&self, name: &str, resolved: Option<RemoteAddr>) -> Result<Symbol> {
+    fn look_outside(self: &Arc<Self>, name: &str, resolved: Option<RemoteAddr>) -> Result<Symbol> {
         let address = match resolved {
             Some(address) => address,
             None if self.options.library_symbols => self.library_symbol(name)?,
             None => return Err(Error::NotFound(name.into())),
         };
         self.state().garbage.may_have_guests = true;
-        Ok(Symbol { address, liveness: Liveness::default(), declared: Declared::Unknown })
+        Ok(Symbol { owner: Arc::downgrade(self), address, liveness: Liveness::default(), declared: Declared::Unknown })
     }
 
     pub fn library_symbol(&self, name: &str) -> Result<RemoteAddr> {
