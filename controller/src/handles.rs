@@ -9,7 +9,7 @@ use farjit_link::UnitId;
 use farjit_protocol::RemoteAddr;
 
 use crate::engine::Engine;
-use crate::{Error, Result};
+use crate::{Error, Result, Signature};
 
 /// Says whether something has been removed. Numbers and addresses are reused, but a token never is.
 #[derive(Clone, Debug, Default)]
@@ -70,6 +70,7 @@ pub(crate) enum Declared {
     /// A function, variable or ifunc.
     Ir(Arc<Module>, GlobalId),
     Clif(cranelift_codegen::ir::Signature),
+    Host(Signature),
 }
 
 impl Symbol {

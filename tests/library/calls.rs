@@ -9,6 +9,8 @@ use std::{fs, thread};
 
 use farjit::{Error, ExitStatus, Jit, Launch, Options, RemoteAddr, Signature, Stream, Value, ValueType};
 
+use crate::kit::fails_with;
+
 fn add_cpp(jit: &Jit, source: &str) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("code.cpp");
@@ -107,6 +109,25 @@ fn types_are_checked_against_the_ir() {
     assert_eq!(next.signature(), Some(Signature { params: vec![ValueType::I32], result, variadic: false }));
     assert_eq!(jit.call_values(&next, &[Value::I32(-3)], result).unwrap(), Some(Value::I32(-2)));
     assert!(matches!(jit.call_values(&next, &[], result), Err(Error::Signature { .. })));
+}
+
+#[test]
+fn declarations_are_checked_against_a_host_function_whichever_comes_first() {
+    const WHY: &str = "cannot call `half`: user.ll has it as `(i32) -> i32`, and the host function is `(f64) -> f64`";
+    let (jit, half) = (Jit::new().unwrap(), |x: f64| x / 2.0);
+    let user = jit.add_ir("user.ll", "declare i32 @half(i32)").unwrap();
+    fails_with(jit.define_host("half", half), WHY);
+    jit.remove(&user).unwrap();
+    let host = jit.define_host("half", half).unwrap();
+    fails_with(jit.add_ir("user.ll", "declare i32 @half(i32)"), WHY);
+    fails_with(jit.add_ir("user.ll", "declare void @half(double)"), "the host function is");
+    fails_with(jit.add_ir("user.ll", "@half = external global double"), "not a function");
+    fails_with(jit.function::<i32, i32>("half"), "it is `(f64) -> f64`");
+    for fits in ["declare double @half(double)", "declare double @half(...)", "define internal void @half() { ret void }"] {
+        jit.add_ir("user.ll", fits).unwrap();
+    }
+    jit.remove(&host).unwrap();
+    jit.add_ir("user.ll", "declare i32 @half(i32)").unwrap();
 }
 
 #[test]

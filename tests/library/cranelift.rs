@@ -113,6 +113,17 @@ fn a_missing_symbol_is_an_error_that_can_be_put_right() {
 }
 
 #[test]
+fn an_import_is_checked_against_a_host_function() {
+    let (jit, mut module) = pair(Tier::Auto);
+    let sum = define(&mut module, Linkage::Export, SUM_OF_DOUBLES);
+    let wrong = jit.define_host("double", |x: f64| x * 2.0).unwrap();
+    assert!(matches!(module.finalize_definitions(), Err(Error::Signature { .. })));
+    jit.remove(&wrong).unwrap();
+    jit.define_host("double", |x: u64| x * 2).unwrap();
+    assert_eq!(call(&mut module, sum, 4).unwrap(), 20);
+}
+
+#[test]
 fn data_points_at_functions_and_data() {
     for tier in TIERS {
         let (jit, mut module) = pair(tier);

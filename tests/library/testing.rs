@@ -62,6 +62,12 @@ fn a_mock_that_is_too_late_for_a_static_function_is_an_error() {
 }
 
 #[test]
+fn a_mock_must_have_its_functions_type() {
+    let pair = Pair::with_ir("define internal i32 @inner() { ret i32 1 }");
+    fails_with(pair.mock("inner", || 2.0), "test.ll has it as `() -> i32`");
+}
+
+#[test]
 fn only_a_replaceable_function_can_be_mocked_late() {
     let pair = Pair::with_ir(forwarder("outer", "inner"));
     pair.add_replaceable("inner.ll", constant("inner", 1)).unwrap();

@@ -12,6 +12,8 @@ use crate::Result;
 pub trait HostFunction<Context, Shape>: Send + Sync + 'static {
     /// The types of its arguments, without the context.
     const TYPES: &[ValueType];
+    /// `None` for `void`.
+    const RESULT: Option<ValueType>;
 
     /// Runs it with the arguments that the executor sent.
     fn call(&self, context: &Context, arguments: Arguments) -> Result<Returned>;
@@ -24,17 +26,24 @@ pub trait HostFunction<Context, Shape>: Send + Sync + 'static {
 
 /// What a host function gives: an [`Output`], or a [`Result`] of one.
 pub trait HostResult {
+    /// What the caller gets.
+    type Value: Output;
+
     /// Puts a value where the C ABI does.
     fn into_outcome(self) -> Result<Returned>;
 }
 
 impl<T: Output> HostResult for T {
+    type Value = T;
+
     fn into_outcome(self) -> Result<Returned> {
         Ok(self.into_returned())
     }
 }
 
 impl<T: Output> HostResult for Result<T> {
+    type Value = T;
+
     fn into_outcome(self) -> Result<Returned> {
         self.map(T::into_returned)
     }
@@ -48,6 +57,7 @@ macro_rules! host_functions {
             Gives: HostResult,
         {
             const TYPES: &[ValueType] = &[$($type::TYPE),*];
+            const RESULT: Option<ValueType> = <Gives::Value as Output>::RESULT;
 
             fn call(&self, _: &Context, arguments: Arguments) -> Result<Returned> {
                 let [$($name),*] = words(arguments, [$($type::TYPE),*]);
@@ -62,6 +72,7 @@ macro_rules! host_functions {
             Gives: HostResult,
         {
             const TYPES: &[ValueType] = &[$($type::TYPE),*];
+            const RESULT: Option<ValueType> = <Gives::Value as Output>::RESULT;
 
             fn call(&self, context: &Context, arguments: Arguments) -> Result<Returned> {
                 let [$($name),*] = words(arguments, [$($type::TYPE),*]);

@@ -11,8 +11,8 @@ use slab::Slab;
 
 use super::conversation::{Conversation, Failures};
 use super::lanes::{Route, Ticket};
-use super::{HostFunction, lock};
-use crate::engine::{Engine, State};
+use super::{HostFunction, Signature, lock};
+use crate::engine::{Engine, HostType, State};
 use crate::{Error, Jit, ModuleHandle, Result};
 
 /// As much as a main thread has, since a host function cannot choose the thread that it runs on.
@@ -38,7 +38,7 @@ struct Table {
 }
 
 impl Hosts {
-    pub(super) fn are_any(&self) -> bool {
+    pub fn are_any(&self) -> bool {
         self.entry.get().is_some()
     }
 
@@ -69,6 +69,8 @@ impl Jit {
     /// It runs on the thread that made the call, or on a thread of its own for each that the program started. If its
     /// first parameter is a `&Jit`, it can use that to read memory, add modules and call again, to any depth.
     ///
+    /// Its types must be those that each module declares for it. Whichever of the two is added later is refused.
+    ///
     /// If it panics or gives an error, the code that called it is unwound as if by a C++ exception. The panic then goes
     /// on in the thread that made the call, or the call gives that error.
     ///
@@ -92,16 +94,22 @@ impl Jit {
         self.add_host(name, function, Precedence::Ordinary)
     }
 
-    pub(crate) fn add_host<Shape>(
+    pub(crate) fn add_host<Shape, F: HostFunction<Self, Shape>>(
         &self,
         name: &str,
-        function: impl HostFunction<Self, Shape>,
+        function: F,
         precedence: Precedence,
     ) -> Result<ModuleHandle> {
         let (table, _turn) = (&self.engine.calls.hosts.table, self.engine.turns.take());
         self.engine.calls.hosts.drop_released();
+        let signature = Signature { params: F::TYPES.into(), result: F::RESULT, variadic: false };
+        let host = HostType { signature, precedence };
+        self.engine.state().check_against_modules(name.as_bytes(), &host)?;
         let (number, address) = self.engine.host_stub(&mut self.engine.state(), function)?;
         let added = self.add_address(name, address, precedence);
+        if let Ok(handle) = &added {
+            self.engine.state().note_host(handle.unit, host);
+        }
         let mut table = lock(table);
         match &added {
             Ok(handle) => table.closures.get_mut(number).into_iter().for_each(|(_, unit)| *unit = Some(handle.unit)),

@@ -53,15 +53,8 @@ impl Symbol {
     }
 
     pub(crate) fn check_call(&self, params: &[ValueType], result: Option<ValueType>) -> Result<()> {
-        let problem = match self.declared.accepted() {
-            Err(reason) => reason,
-            Ok(Some(accepted)) if !accepted.allows(params, result) => {
-                let declared = accepted.natural();
-                let declared = spell(&declared.params, declared.variadic, declared.result);
-                format!("it is `{declared}`, not `{}`", spell(params, false, result))
-            }
-            Ok(_) => return Ok(()),
-        };
+        let mismatch = |declared| format!("it is `{declared}`, not `{}`", spell(params, false, result));
+        let Some(problem) = self.declared.objection(params, result, mismatch) else { return Ok(()) };
         let function = match &self.declared {
             Declared::Ir(module, global) => format!("`{}`", String::from_utf8_lossy(module.name(*global))),
             _ => format!("the function at {:?}", self.address),
@@ -76,12 +69,43 @@ fn spell(params: &[ValueType], variadic: bool, result: Option<ValueType>) -> Str
 }
 
 impl Declared {
+    /// Checks what `file` says of the function `name` against the closure that will serve its calls.
+    pub(crate) fn check_host(&self, file: &str, name: &[u8], host: &Signature) -> Result<()> {
+        let mismatch = |declared| {
+            let host = spell(&host.params, false, host.result);
+            format!("{file} has it as `{declared}`, and the host function is `{host}`")
+        };
+        let Some(problem) = self.objection(&host.params, host.result, mismatch) else { return Ok(()) };
+        Err(Error::Signature { function: format!("`{}`", String::from_utf8_lossy(name)), problem })
+    }
+
+    /// Why these types cannot stand for it, if they cannot. `mismatch` is given the types that could.
+    fn objection(
+        &self,
+        params: &[ValueType],
+        result: Option<ValueType>,
+        mismatch: impl FnOnce(String) -> String,
+    ) -> Option<String> {
+        match self.accepted() {
+            Ok(accepted) => {
+                let declared = accepted.filter(|accepted| !accepted.allows(params, result))?.natural();
+                Some(mismatch(spell(&declared.params, declared.variadic, declared.result)))
+            }
+            Err(reason) => Some(reason),
+        }
+    }
+
     /// `None` if anything goes. The error says why nothing does.
     fn accepted(&self) -> Result<Option<Accepted>, String> {
         match self {
             Self::Unknown => Ok(None),
             Self::Ir(module, global) => from_ir(module, *global).map(Some),
             Self::Clif(signature) => from_clif(signature).map(Some),
+            Self::Host(Signature { params, result, .. }) => Ok(Some(Accepted {
+                params: params.iter().copied().map(host_choices).collect(),
+                result: result.map(host_choices),
+                variadic: false,
+            })),
         }
     }
 }
@@ -182,4 +206,22 @@ fn clif_choices(param: &AbiParam) -> Option<Choices> {
         (types::F64, _) => &[F64],
         _ => return None,
     })
+}
+
+/// As in IR, the sign of a wide integer does not matter.
+fn host_choices(ty: ValueType) -> Choices {
+    match ty {
+        Bool => &[Bool],
+        I8 => &[I8],
+        U8 => &[U8],
+        I16 => &[I16],
+        U16 => &[U16],
+        I32 => &[I32, U32],
+        U32 => &[U32, I32],
+        I64 => &[I64, U64],
+        U64 => &[U64, I64],
+        F32 => &[F32],
+        F64 => &[F64],
+        Pointer => &[Pointer],
+    }
 }

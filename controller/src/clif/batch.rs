@@ -33,7 +33,7 @@ struct Symbol {
     name: String,
     binding: Binding,
     kind: SymbolKind,
-    /// Of a function that is defined here.
+    /// Of a function, as the front end declared it.
     signature: Option<Signature>,
     definition: Option<Arc<Definition>>,
 }
@@ -81,7 +81,12 @@ impl Batch {
 
     /// `Some` for a function with a body, and only for that.
     pub fn signature(&self, index: u32) -> Option<&Signature> {
-        self.symbols.get(index as usize)?.signature.as_ref()
+        self.symbols.get(index as usize).filter(|symbol| symbol.definition.is_some())?.signature.as_ref()
+    }
+
+    /// The name and type of each function that it defines or refers to.
+    pub fn functions(&self) -> impl Iterator<Item = (&[u8], &Signature)> {
+        self.symbols.iter().filter_map(|symbol| Some((symbol.name.as_bytes(), symbol.signature.as_ref()?)))
     }
 
     /// How many instructions a function has.
@@ -130,8 +135,7 @@ impl Symbol {
         };
         let (kind, signature) = match id {
             FuncOrDataId::Func(id) => {
-                let signature = &module.declarations.get_function_decl(id).signature;
-                (SymbolKind::Function, definition.is_some().then(|| signature.clone()))
+                (SymbolKind::Function, Some(module.declarations.get_function_decl(id).signature.clone()))
             }
             FuncOrDataId::Data(id) => {
                 let declared = module.declarations.get_data_decl(id);

@@ -8,7 +8,7 @@ use farjit_protocol::Arguments;
 
 use super::linking::Assembled;
 use super::removal::Destructor;
-use super::{Engine, State};
+use super::{Engine, HostType, State};
 use crate::cache::{Key, Session};
 use crate::handles::Liveness;
 use crate::load::Parsed;
@@ -25,6 +25,8 @@ pub struct Member {
     /// Those that have yet to run.
     pub(super) destructors: Vec<Destructor>,
     pub(super) assembled: Assembled,
+    /// Present if it stands for a host function.
+    pub(super) host: Option<Box<HostType>>,
     cache_key: Option<Key>,
 }
 
@@ -73,6 +75,9 @@ impl Engine {
     }
 
     fn add_to(&self, state: &mut State, mut parsed: Parsed) -> Result<Option<UnitId>> {
+        if self.calls.hosts.are_any() {
+            state.check_against_hosts(&parsed)?;
+        }
         let increment = parsed.take_increment();
         let cache_key = self.cache.get().zip(parsed.source()).map(|(cache, source)| cache.module_key(source));
         let Some(unit) = parsed.add(state.linker.program_mut(), &mut state.modules, self.target())? else {

@@ -18,7 +18,7 @@ impl State {
             Some(Unit::Clif(frontend)) => {
                 frontend.signature(symbol.index).cloned().map_or(Declared::Unknown, Declared::Clif)
             }
-            None => Declared::Unknown,
+            None => self.host_type(symbol.unit).map_or(Declared::Unknown, |host| Declared::Host(host.signature.clone())),
         }
     }
 }
