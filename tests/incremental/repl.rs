@@ -74,3 +74,10 @@ fn a_whole_module_can_be_pasted() {
     let module = String::from_utf8(clang("session.cpp", &["-S", "-emit-llvm", "-g"])).unwrap();
     assert_eq!(run(&snippet(""), &(module + ":call twice 4")), ("constructed\n8\ndestroyed\n".into(), String::new()));
 }
+
+#[test]
+fn help_names_every_command() {
+    let (help, _) = run(&snippet(""), ":help");
+    let commands = [":call ", ":print ", ":load ", ":list ", ":unload ", ":undo ", ":help ", ":quit "];
+    assert!(commands.iter().all(|command| help.contains(command)), "{help}");
+}

@@ -118,19 +118,16 @@ impl Jit {
         self.add_parsed(parsed)
     }
 
-    /// Takes a module through the incremental steps, if this is that mode, and then through the passes.
-    pub(crate) fn prepare(&self, mut module: Module, namespace: Namespace, origin: Origin) -> Result<Parsed> {
+    /// Takes a module through the passes, and then through the incremental steps if this is that mode.
+    pub(crate) fn prepare(&self, module: Module, namespace: Namespace, origin: Origin) -> Result<Parsed> {
         let engine = &self.engine;
         if !engine.options.incremental {
             return Parsed::from_module(module, namespace, &engine.options);
         }
-        let existing = engine.in_libraries(&module)?;
-        let admission = engine.increments.known().scope.admit(&mut module, origin, &existing)?;
-        let mut parsed = Parsed::from_module(module, namespace, &engine.options)?;
-        if let Parsed::Ir { admitted, .. } = &mut parsed {
-            *admitted = Some(admission);
-        }
-        Ok(parsed)
+        Parsed::from_increment(module, namespace, &engine.options, |module| {
+            let existing = engine.in_libraries(module)?;
+            Ok(Some(engine.increments.known().scope.admit(module, origin, &existing)?))
+        })
     }
 }
 

@@ -96,10 +96,20 @@ impl Parsed {
         }
     }
 
-    /// Every IR module comes this way.
-    pub fn from_module(mut module: Module, namespace: Namespace, options: &Options) -> Result<Self> {
+    pub fn from_module(module: Module, namespace: Namespace, options: &Options) -> Result<Self> {
+        Self::from_increment(module, namespace, options, |_| Ok(None))
+    }
+
+    /// Every IR module comes this way. `admit` follows the passes, so that it also binds what they declare.
+    pub fn from_increment(
+        mut module: Module,
+        namespace: Namespace,
+        options: &Options,
+        admit: impl FnOnce(&mut Module) -> Result<Option<Admitted>>,
+    ) -> Result<Self> {
         options.passes.run(&mut module)?;
         options.gc.run(&mut module)?;
+        let admitted = admit(&mut module)?;
         if options.untrusted {
             untrusted::admit_module(&module)?;
         }
@@ -112,7 +122,7 @@ impl Parsed {
             namespace,
             replaceable: false,
             source: None,
-            admitted: None,
+            admitted,
         })
     }
 
