@@ -7,7 +7,7 @@ use std::process::Command;
 
 use farjit::Jit;
 
-use crate::kit::{Folder, call, constant, rounds};
+use crate::kit::{Folder, call, constant, eventually, forwarder, rounds};
 
 const ALONE: &str = "FARJIT_TEST_ALONE";
 /// Allocators settle, and a thread may start late. A leak of 8 bytes a round passes this in 100,000 rounds.
@@ -33,15 +33,24 @@ fn usage(process: &str) -> Usage {
     }
 }
 
+/// Runs the calling test again in a process of its own, unless this is that process.
+fn has_run_alone() -> bool {
+    if std::env::var_os(ALONE).is_some() {
+        return false;
+    }
+    let test = std::thread::current().name().unwrap().to_owned();
+    let mut alone = Command::new(std::env::current_exe().unwrap());
+    let output = alone.args([&test, "--exact", "--nocapture"]).env(ALONE, "").output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    println!("{printed}");
+    assert!(output.status.success() && printed.contains("1 passed"));
+    true
+}
+
 /// `prepare` gives the work of one round.
 fn soak<Round: FnMut(&Jit, i32)>(count: i32, prepare: impl FnOnce(&Jit) -> Round) {
-    if std::env::var_os(ALONE).is_none() {
-        let test = std::thread::current().name().unwrap().to_owned();
-        let mut alone = Command::new(std::env::current_exe().unwrap());
-        let output = alone.args([&test, "--exact", "--nocapture"]).env(ALONE, "").output().unwrap();
-        let printed = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-        println!("{printed}");
-        return assert!(output.status.success() && printed.contains("1 passed"));
+    if has_run_alone() {
+        return;
     }
     let jit = Jit::new().unwrap();
     let processes = ["self".into(), call(&jit, "getpid").unwrap().to_string()];
@@ -128,5 +137,32 @@ fn load_throw_and_unload() {
             assert_eq!(call(jit, "f").unwrap(), 42);
             jit.remove(&module).unwrap();
         }
+    });
+}
+
+#[test]
+fn an_idle_pair_uses_no_cpu() {
+    if has_run_alone() {
+        return;
+    }
+    let jit = Jit::new().unwrap();
+    jit.define_host("host", || 1).unwrap();
+    let middle = "define i32 @outer() { %n = call i32 @inner()  ret i32 %n }";
+    jit.add_ir("idle.ll", forwarder("inner", "host") + middle).unwrap();
+    assert_eq!(jit.lane().unwrap().enter(|| call(&jit, "outer")).unwrap(), 1);
+    let processes = ["self".into(), call(&jit, "getpid").unwrap().to_string()];
+    let own = fs::read_link("/proc/thread-self").unwrap();
+    // A thread that spins is running, and one that polls is switched to.
+    let usage = || {
+        let threads = processes.iter().flat_map(|process| fs::read_dir(format!("/proc/{process}/task")).unwrap());
+        let others = threads.flatten().filter(|thread| !own.ends_with(thread.file_name()));
+        let is_busy = |line: &&str| line.starts_with("State:\tR") || line.contains("ctxt_switches");
+        let statuses: String = others.filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok()).collect();
+        statuses.lines().filter(is_busy).collect::<String>()
+    };
+    eventually(|| {
+        let before = usage();
+        std::thread::sleep(std::time::Duration::from_millis(1100));
+        !before.contains("running") && usage() == before
     });
 }
