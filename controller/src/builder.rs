@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use farjit_executor::{Launch, LocalSupervisor};
+use farjit_ir::passes::Passes;
 use farjit_protocol::Supervisor;
 
 use crate::engine::{Engine, ErrorHandler};
@@ -27,8 +28,7 @@ pub struct Builder {
 
 impl Builder {
     /// Sets every option at once.
-    pub fn options(self, mut options: Options) -> Self {
-        options.suit_debugging();
+    pub fn options(self, options: Options) -> Self {
         Self { options, ..self }
     }
 
@@ -50,6 +50,26 @@ impl Builder {
         self
     }
 
+    /// Sets [`Options::incremental`].
+    ///
+    /// ```
+    /// let jit = farjit::Jit::builder().incremental().build()?;
+    /// jit.add_ir("first", "@answer = internal global i32 42")?;
+    /// jit.add_ir("second", "define i32 @get() { %x = load i32, ptr @answer  ret i32 %x }")?;
+    /// assert_eq!(jit.function::<(), i32>("get")?.call(())?, 42);
+    /// # Ok::<(), farjit::Error>(())
+    /// ```
+    pub fn incremental(mut self) -> Self {
+        self.options.incremental = true;
+        self
+    }
+
+    /// Sets [`Options::passes`].
+    pub fn passes(mut self, passes: Passes) -> Self {
+        self.options.passes = passes;
+        self
+    }
+
     /// Says how to start the executor on this machine.
     pub fn launch(self, launch: Launch) -> Self {
         Self { launch, ..self }
@@ -68,14 +88,16 @@ impl Builder {
 
     /// Starts the executor, unless one was given, and waits until it is ready.
     pub fn build(mut self) -> Result<Jit> {
-        let executor = self.start_executor()?;
+        let executor = self.start()?;
         let engine = Engine::new(executor, self.options, Stats::default(), self.on_error)?;
         engine.open()?;
         engine.admit_profiler()?;
         Ok(Jit::owning(engine))
     }
 
-    pub(crate) fn start_executor(&mut self) -> Result<Arc<dyn Supervisor>> {
+    /// Settles the options, and gives the executor.
+    pub(crate) fn start(&mut self) -> Result<Arc<dyn Supervisor>> {
+        self.options.suit_debugging();
         match self.executor.take() {
             Some(executor) => Ok(executor),
             None => Ok(Arc::new(LocalSupervisor::spawn(std::mem::take(&mut self.launch))?)),

@@ -3,6 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
+use crate::ExitStatus;
+
 /// What most of this crate's functions give.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -51,6 +53,20 @@ pub enum Error {
 }
 
 impl Error {
+    /// How the executor ended, if that is what went wrong.
+    pub fn exit_status(&self) -> Option<ExitStatus> {
+        match self {
+            Self::Executor(farjit_protocol::Error::Ended(status)) => Some(*status),
+            Self::Crashed(crash) => Some(ExitStatus::Signalled(crash.signal)),
+            _ => None,
+        }
+    }
+
+    /// Wraps a client's own error, for a host function to give.
+    pub fn host(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Host(error.into().into())
+    }
+
     /// `action` says what failed, such as `read x.ll`.
     pub fn io(action: &str, cause: io::Error) -> Self {
         Self::Io { action: action.into(), cause: Arc::new(cause) }

@@ -1,7 +1,5 @@
 //! The controller of one executor: adding modules to it, and finding what they define.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,13 +7,9 @@ use farjit_ir::Module;
 use farjit_ir::passes::incremental::Origin;
 use farjit_link::Namespace;
 
-use crate::compile::untrusted;
 use crate::engine::Engine;
 use crate::load::{Kind, Parsed};
-use crate::{Builder, Error, Input, ModuleHandle, Options, Result, Stats, Symbol, compile_source};
-
-/// The level at which [`Jit::add_file`] has source files compiled.
-const SOURCE_LEVEL: u8 = 2;
+use crate::{Builder, Error, Input, ModuleHandle, Result, Stats, Symbol, TargetInfo};
 
 /// A JIT whose code runs in another process, the executor. Any number of threads may use it at once.
 ///
@@ -113,23 +107,14 @@ impl Jit {
         self.engine.look_up(name, Some(module))
     }
 
+    /// The executor's kind of machine, with the page size that chosen addresses must be multiples of.
+    pub fn target(&self) -> Result<&TargetInfo> {
+        Ok(&self.engine.executor.handshake()?.target)
+    }
+
     /// What has been compiled so far, and how long each step took.
     pub fn stats(&self) -> &Stats {
         &self.engine.stats
-    }
-}
-
-impl Input {
-    pub(crate) fn from_file(path: &Path, options: &Options) -> Result<Self> {
-        let name = path.display().to_string();
-        let read = || -> io::Result<_> {
-            // One byte too many is enough to be refused.
-            let most = if options.untrusted { untrusted::MODULE_BYTES as u64 + 1 } else { u64::MAX };
-            let mut bytes = Vec::new();
-            File::open(path)?.take(most).read_to_end(&mut bytes).map(|_| bytes)
-        };
-        let read = || read().map_err(|error| Error::io(&format!("read {name}"), error));
-        Ok(Self::new(&name, compile_source(path, SOURCE_LEVEL, options)?.map_or_else(read, Ok)?))
     }
 }
 

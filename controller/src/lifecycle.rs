@@ -19,6 +19,13 @@ impl Jit {
         self.engine.finalize(&[unit])
     }
 
+    /// Finalizes every module that is not finalized yet.
+    pub fn finalize_all(&self) -> Result<()> {
+        let _turn = self.engine.turns.take();
+        let units = self.engine.state().linker.program().unloaded();
+        self.engine.finalize(&units)
+    }
+
     /// Finalizes a module and compiles all its functions, on every CPU. The error is that of the first to fail.
     pub fn compile(&self, module: &ModuleHandle) -> Result<()> {
         self.finalize(module)?;

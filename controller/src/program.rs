@@ -55,7 +55,7 @@ impl Builder {
     /// # Ok::<(), farjit::Error>(())
     /// ```
     pub fn run(mut self, inputs: &[Input], libraries: &[PathBuf], entry: &str) -> Result<Finished> {
-        let (executor, stats) = (self.start_executor()?, Stats::default());
+        let (executor, stats) = (self.start()?, Stats::default());
         let target = Target { executor: &*executor, options: &self.options };
         // The executor starts and loads its libraries, and another thread searches the cache, while this one reads.
         let mut libraries = Libraries::start_loading(libraries, target.executor)?;

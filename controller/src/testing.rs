@@ -24,7 +24,7 @@ use std::ops::Deref;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::thread;
 
 use farjit_link::Precedence;
@@ -32,6 +32,7 @@ use farjit_protocol::Request;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
+use crate::threads::lock;
 use crate::{Builder, Error, HostFunction, Jit, ModuleHandle, Result, Stream};
 
 /// A [`Jit`] and its executor, whose standard output and error are captured and whose standard input is empty.
@@ -146,7 +147,7 @@ impl Capture {
     }
 
     fn take(&self) -> String {
-        let mut taken = self.taken.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut taken = lock(&self.taken);
         let (mut bytes, mut block) = (Vec::new(), [0; 4096]);
         while let Ok(length @ 1..) = self.file.read_at(&mut block, *taken) {
             bytes.extend_from_slice(&block[..length]);

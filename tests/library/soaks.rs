@@ -157,7 +157,8 @@ fn an_idle_pair_uses_no_cpu() {
         let threads = processes.iter().flat_map(|process| fs::read_dir(format!("/proc/{process}/task")).unwrap());
         let others = threads.flatten().filter(|thread| !own.ends_with(thread.file_name()));
         let is_busy = |line: &&str| line.starts_with("State:\tR") || line.contains("ctxt_switches");
-        let statuses: String = others.filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok()).collect();
+        let statuses: String =
+            others.filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok()).collect();
         statuses.lines().filter(is_busy).collect::<String>()
     };
     eventually(|| {

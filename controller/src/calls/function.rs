@@ -130,19 +130,3 @@ impl Jit {
         Ok(Target { engine: Arc::clone(&self.engine), address: symbol.address, liveness: symbol.liveness.clone() })
     }
 }
-
-impl Error {
-    /// How the executor ended, if that is what went wrong.
-    pub fn exit_status(&self) -> Option<crate::ExitStatus> {
-        match self {
-            Self::Executor(farjit_protocol::Error::Ended(status)) => Some(*status),
-            Self::Crashed(crash) => Some(crate::ExitStatus::Signalled(crash.signal)),
-            _ => None,
-        }
-    }
-
-    /// Wraps a client's own error, for a host function to give.
-    pub fn host(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self::Host(error.into().into())
-    }
-}

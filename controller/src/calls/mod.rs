@@ -13,14 +13,14 @@ mod quiet;
 mod signature;
 mod values;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use closures::{HostFunction, HostResult};
 pub use function::Function;
 pub use lanes::Lane;
 pub use pending::Pending;
 pub use signature::Signature;
 pub use values::{Output, Params, Scalar, Value, ValueType};
+
+use crate::threads::lock;
 
 /// An engine's share of all this.
 #[derive(Default)]
@@ -29,9 +29,4 @@ pub(crate) struct Calls {
     pub hosts: hosts::Hosts,
     heap: memory::Heap,
     workers: std::sync::Arc<pending::Workers>,
-}
-
-/// Nothing that these locks guard is left half changed by a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

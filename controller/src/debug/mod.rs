@@ -15,7 +15,7 @@ mod progress;
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use farjit_link::{Artifact, Program, SymbolRef};
 use farjit_protocol::RemoteAddr;
@@ -25,6 +25,7 @@ pub use self::crash::{Crash, Frame, SourceLine};
 pub use self::listings::Stage;
 pub use self::progress::Progress;
 use crate::engine::Engine;
+use crate::threads::lock;
 use crate::{Options, Partition, Tier};
 
 /// What to show of a program as it is compiled and run. The default is nothing.
@@ -62,10 +63,6 @@ pub struct Notes {
     perf_map: OnceLock<File>,
     gdb: Mutex<Option<gdb::Session>>,
     crash: Mutex<Option<(u64, Arc<Crash>)>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Engine {

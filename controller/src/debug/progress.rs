@@ -3,9 +3,11 @@
 //! indicatif would link libm, and loading that into both processes slows every run.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+use crate::threads::lock;
 
 const PATIENCE: Duration = Duration::from_millis(500);
 const WIDTH: usize = 25;
@@ -30,7 +32,7 @@ impl Progress {
             return;
         }
         let percent = (100 * done / self.total.max(1)).min(100);
-        let mut shown = self.percent_shown.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shown = lock(&self.percent_shown);
         if *shown < Some(percent) {
             *shown = Some(percent);
             show(&format!("farjit: compiling [{:WIDTH$}] {percent}%", "#".repeat(percent * WIDTH / 100)));

@@ -88,7 +88,9 @@ impl Engine {
             Some(Callback::Fail(error)) if is_waiting && self.was_reached(trampoline) => {
                 self.refuse(&mut state, trampoline, &error.into());
             }
-            Some(Callback::Client) if is_waiting && self.was_reached(trampoline) => self.run_callback(state, trampoline),
+            Some(Callback::Client) if is_waiting && self.was_reached(trampoline) => {
+                self.run_callback(state, trampoline)
+            }
             _ => tracing::debug!(?trampoline, "the trampoline needs no answer"),
         }
     }

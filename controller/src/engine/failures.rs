@@ -2,12 +2,13 @@
 //!
 //! A whole program ends. In a service the trampoline leads to a host function that fails, which unwinds the call.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use farjit_protocol::{RemoteAddr, TrampolineId, Writes};
 use rustc_hash::FxHashMap;
 
 use super::{Engine, State};
+use crate::threads::lock;
 use crate::{Error, Result};
 
 /// The trampolines that have been refused.
@@ -52,12 +53,12 @@ impl Engine {
 
     fn thrower(self: &Arc<Self>, state: &mut State, error: &Error) -> Result<Thrower> {
         if let Some(spare) = state.failed.spare.pop() {
-            *spare.error.lock().unwrap_or_else(PoisonError::into_inner) = error.clone();
+            *lock(&spare.error) = error.clone();
             return Ok(spare);
         }
         let error = Arc::new(Mutex::new(error.clone()));
         let shared = Arc::clone(&error);
-        let throw = move || Err::<(), _>(shared.lock().unwrap_or_else(PoisonError::into_inner).clone());
+        let throw = move || Err::<(), _>(lock(&shared).clone());
         Ok(Thrower { address: self.host_stub(state, throw)?.1, error })
     }
 }

@@ -46,10 +46,12 @@ impl State {
         }
         let hosts = |other: &[u8]| (other == name).then_some(host);
         let is_live = |unit: &UnitId| self.members.get(unit).is_some_and(|member| member.liveness.check().is_ok());
-        self.modules.ids().filter(is_live).filter_map(|unit| self.modules.get(unit)).try_for_each(|unit| match &**unit {
-            Unit::Ir(unit) => check_ir(unit.module(), &hosts),
-            Unit::Clif(batch) => check_clif(batch, &hosts),
-        })
+        self.modules.ids().filter(is_live).filter_map(|unit| self.modules.get(unit)).try_for_each(
+            |unit| match &**unit {
+                Unit::Ir(unit) => check_ir(unit.module(), &hosts),
+                Unit::Clif(batch) => check_clif(batch, &hosts),
+            },
+        )
     }
 }
 

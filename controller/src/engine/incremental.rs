@@ -1,8 +1,7 @@
 //! The incremental mode, in which each module builds on those before it. `docs/runtimes.md` gives the rules.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use farjit_ir::passes::Passes;
 use farjit_ir::passes::incremental::{self, Admitted, Origin, Reach, Scope};
 use farjit_ir::{GlobalId, Level, Module, Source};
 use farjit_link::{Namespace, UnitId};
@@ -12,7 +11,8 @@ use rustc_hash::FxHashMap;
 use super::Engine;
 use crate::compile::untrusted;
 use crate::load::{Parsed, replaceable_functions};
-use crate::{Builder, Error, Jit, ModuleHandle, Result, libraries};
+use crate::threads::lock;
+use crate::{Error, Jit, ModuleHandle, Result, libraries};
 
 /// What the modules that were added incrementally have named. No other lock is taken while this is held.
 #[derive(Default)]
@@ -26,7 +26,7 @@ struct Known {
 
 impl Increments {
     fn known(&self) -> MutexGuard<'_, Known> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// What the linker calls the internal definition that `name` stands for, if it stands for one.
@@ -46,28 +46,6 @@ impl Increments {
     pub fn forget(&self, unit: UnitId) {
         let known = &mut *self.known();
         known.numbers.remove(&unit).into_iter().for_each(|number| known.scope.forget(number));
-    }
-}
-
-impl Builder {
-    /// Sets [`crate::Options::incremental`].
-    ///
-    /// ```
-    /// let jit = farjit::Jit::builder().incremental().build()?;
-    /// jit.add_ir("first", "@answer = internal global i32 42")?;
-    /// jit.add_ir("second", "define i32 @get() { %x = load i32, ptr @answer  ret i32 %x }")?;
-    /// assert_eq!(jit.function::<(), i32>("get")?.call(())?, 42);
-    /// # Ok::<(), farjit::Error>(())
-    /// ```
-    pub fn incremental(mut self) -> Self {
-        self.options.incremental = true;
-        self
-    }
-
-    /// Sets [`crate::Options::passes`].
-    pub fn passes(mut self, passes: Passes) -> Self {
-        self.options.passes = passes;
-        self
     }
 }
 

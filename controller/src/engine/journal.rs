@@ -4,13 +4,14 @@
 //! must stay true as well, so its requests and writes are kept, and made again in the process that takes over.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use farjit_link::UnitId;
 use farjit_protocol::{CheckpointId, Error, Protection, Region, RemoteAddr, Reply, Request, Result, Supervisor};
 use rustc_hash::FxHashMap;
 
 use crate::ModuleHandle;
+use crate::threads::lock;
 
 /// Far from where Linux puts anything, so that what is free here in the executor is free in its checkpoints too.
 const QUIET_ADDRESSES: u64 = 0x2000_0000_0000;
@@ -51,7 +52,7 @@ pub struct Since {
 
 impl Journal {
     fn book(&self) -> MutexGuard<'_, Book> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub fn has_checkpoints(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Joins the linker to the modules, to the lowering and to the executor's memory.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use farjit_codegen::lower::Environment;
 use farjit_link::{Artifact, Host, HostError, Linker, Program, Scope, SymbolRef, UnitId};
@@ -12,6 +12,7 @@ use crate::Result;
 use crate::compile::untrusted;
 use crate::load::Modules;
 use crate::stats::{Count, Phase};
+use crate::threads::lock;
 
 /// What came of each piece of a module's inline assembly, by its text.
 pub type Assembled = Arc<Mutex<FxHashMap<String, Result<SymbolRef, String>>>>;
@@ -99,7 +100,7 @@ impl Environment for Engine {
             entry.ok_or_else(|| "the assembly leaves out its own entry".into())
         };
         let assembled = Arc::clone(&self.state().member(unit).assembled);
-        let mut assembled = assembled.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut assembled = lock(&assembled);
         assembled.entry(source.into()).or_insert_with(assemble).clone()
     }
 }

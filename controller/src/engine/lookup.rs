@@ -18,7 +18,9 @@ impl State {
             Some(Unit::Clif(frontend)) => {
                 frontend.signature(symbol.index).cloned().map_or(Declared::Unknown, Declared::Clif)
             }
-            None => self.host_type(symbol.unit).map_or(Declared::Unknown, |host| Declared::Host(host.signature.clone())),
+            None => {
+                self.host_type(symbol.unit).map_or(Declared::Unknown, |host| Declared::Host(host.signature.clone()))
+            }
         }
     }
 }

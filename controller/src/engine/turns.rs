@@ -7,6 +7,8 @@ use std::cell::Cell;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 
+use crate::threads::lock;
+
 thread_local! {
     /// Only compared.
     static GUEST_OF: Cell<*const Turns> = const { Cell::new(std::ptr::null()) };
@@ -61,7 +63,7 @@ impl Turns {
     /// If it is this thread's turn, lets guests take turns until the result is dropped.
     pub fn lend(&self) -> Option<Turn<'_>> {
         let is_ours = |last: &Holder| last.thread == thread::current().id() && !last.is_lending;
-        let has_turn = HELD.get() > 0 && self.wait_until(|_| true).stack.last().is_some_and(is_ours);
+        let has_turn = HELD.get() > 0 && lock(&self.holders).stack.last().is_some_and(is_ours);
         has_turn.then(|| self.push(true))
     }
 
@@ -76,7 +78,7 @@ impl Turns {
     }
 
     fn wait_until(&self, is_ready: impl Fn(&[Holder]) -> bool) -> MutexGuard<'_, Holders> {
-        let mut holders = self.holders.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut holders = lock(&self.holders);
         holders.waiting += 1;
         let waited = self.changed.wait_while(holders, |holders| !is_ready(&holders.stack));
         let mut holders = waited.unwrap_or_else(PoisonError::into_inner);

@@ -1,6 +1,7 @@
 //! Turns files into the units of one program.
 
 mod declare;
+mod input;
 mod triple;
 mod unit;
 
@@ -14,47 +15,11 @@ use farjit_link::{Namespace, Program, Scope, UnitId};
 use farjit_protocol::{CpuFeatures, Supervisor};
 
 pub use self::declare::{is_note, linked_name, replaceable_functions};
+pub use self::input::{Input, Kind};
 pub use self::unit::{Function, Modules, Unit};
 use crate::clif::Batch;
 use crate::compile::untrusted;
 use crate::{Error, Options, Result};
-
-/// A file to link: IR text, bitcode, an ELF object or an archive.
-#[derive(Clone)]
-pub struct Input {
-    /// How errors refer to it.
-    pub name: String,
-    /// Must not change while the program runs.
-    pub source: Source,
-    /// The group whose own definitions come first for it.
-    pub namespace: Namespace,
-}
-
-#[derive(PartialEq, Eq)]
-pub enum Kind {
-    Ir,
-    Object,
-    Archive,
-}
-
-impl Input {
-    /// A file with these contents, in the main namespace.
-    pub fn new(name: &str, bytes: impl Into<Vec<u8>>) -> Self {
-        Self { name: name.into(), source: Arc::new(bytes.into()), namespace: Namespace::MAIN }
-    }
-
-    pub(crate) fn bytes(&self) -> &[u8] {
-        (*self.source).as_ref()
-    }
-
-    pub(crate) fn kind(&self) -> Kind {
-        match self.bytes() {
-            bytes if bytes.starts_with(b"\x7fELF") => Kind::Object,
-            bytes if bytes.starts_with(b"!<arch>\n") || bytes.starts_with(b"!<thin>\n") => Kind::Archive,
-            _ => Kind::Ir,
-        }
-    }
-}
 
 /// A file that has had all the work that needs neither the executor nor the rest of the program.
 #[derive(Clone)]

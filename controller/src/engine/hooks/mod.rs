@@ -7,7 +7,7 @@ mod resolver;
 mod sections;
 mod stubs;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use farjit_link::UnitId;
 
@@ -18,6 +18,7 @@ pub use self::sections::Section;
 pub use self::stubs::Stub;
 use crate::Result;
 use crate::engine::Engine;
+use crate::threads::lock;
 
 /// What the client has registered. Its lock is taken last, and is never held while the client's code runs.
 #[derive(Default)]
@@ -34,7 +35,7 @@ struct Registered {
 
 impl Engine {
     fn registered(&self) -> MutexGuard<'_, Registered> {
-        self.hooks.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.hooks.0)
     }
 
     /// Comes before `units` are finalized. The caller has a turn, and no lock.

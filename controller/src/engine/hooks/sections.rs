@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use farjit_codegen::backend::Tiering;
 use farjit_link::{Artifact, Linker, Output, SectionKind, UnitId};
-use farjit_protocol::{Protection, RemoteAddr, TargetInfo};
+use farjit_protocol::{Protection, RemoteAddr};
 
 use crate::compile::Pipeline;
 use crate::engine::Engine;
@@ -67,13 +67,6 @@ impl Jit {
         self.engine.choose_address(unit, output, address)
     }
 
-    /// Finalizes every module that is not finalized yet.
-    pub fn finalize_all(&self) -> Result<()> {
-        let _turn = self.engine.turns.take();
-        let units = self.engine.state().linker.program().unloaded();
-        self.engine.finalize(&units)
-    }
-
     /// A module's sections, apart from empty ones and thread-locals.
     ///
     /// IR that skipped [`Self::load`] has none, because each of its functions and variables is placed by itself.
@@ -88,11 +81,6 @@ impl Jit {
     /// object is finalized.
     pub fn keep_all_sections(&self, keeps: bool) {
         self.engine.state().linker.program_mut().keep_all_sections(keeps);
-    }
-
-    /// The executor's kind of machine, with the page size that chosen addresses must be multiples of.
-    pub fn target(&self) -> Result<&TargetInfo> {
-        Ok(&self.engine.executor.handshake()?.target)
     }
 
     fn unit_in(&self, wanted: ModuleState, module: &ModuleHandle, step: &str) -> Result<UnitId> {
