@@ -25,7 +25,14 @@ pub enum Error {
     Crashed(Arc<crate::Crash>),
     /// A module was built for another kind of machine.
     #[error("{file}: it is built for {triple}, and the executor is {target}; compile it for that")]
-    ForeignTarget { file: String, triple: String, target: String },
+    ForeignTarget {
+        /// The module's name.
+        file: String,
+        /// The module's triple.
+        triple: String,
+        /// The executor's triple.
+        target: String,
+    },
     /// The program has no function of this name to start at.
     #[error("there is no function `{0}` to start at")]
     NoEntry(String),
@@ -37,10 +44,20 @@ pub enum Error {
     Stale,
     /// A function's types are not those of the call, or are none that Rust can pass.
     #[error("cannot call {function}: {problem}")]
-    Signature { function: String, problem: String },
-    /// A C++ exception left the function that was called. `what` is there for a `std::exception`.
+    Signature {
+        /// Its name, or where it is.
+        function: String,
+        /// What does not fit.
+        problem: String,
+    },
+    /// A C++ exception left the function that was called.
     #[error("the call threw `{type_name}`{}", what.iter().flat_map(|what| [": ", what]).collect::<String>())]
-    Exception { type_name: String, what: Option<String> },
+    Exception {
+        /// Demangled.
+        type_name: String,
+        /// The message of a `std::exception`.
+        what: Option<String>,
+    },
     /// A client's own error, from [`Error::host`].
     #[error(transparent)]
     Host(Arc<dyn std::error::Error + Send + Sync>),
@@ -49,7 +66,12 @@ pub enum Error {
     Misuse(String),
     /// A file could not be read, or a tool could not be run.
     #[error("cannot {action}: {cause}")]
-    Io { action: String, cause: Arc<io::Error> },
+    Io {
+        /// What failed, such as `read x.ll`.
+        action: String,
+        /// Why.
+        cause: Arc<io::Error>,
+    },
 }
 
 impl Error {

@@ -20,6 +20,7 @@
 //! | Run a whole program as if it were native | [`Builder::run`] |
 //! | Test it | [`testing`] |
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod builder;
 mod cache;
@@ -61,9 +62,10 @@ pub use error::{Error, Result};
 pub use farjit_executor::{Launch, SharedBuffer, Stream};
 pub use farjit_ir as ir;
 pub use farjit_ir::Source;
-pub use farjit_link::Namespace;
+pub use farjit_link::{Error as LinkError, Namespace};
 pub use farjit_protocol::{
-    Breach, Denial, ExitStatus, Limits, Protection, RemoteAddr, Sandbox, Supervisor, SystemCall, TargetInfo,
+    Breach, Denial, Error as ExecutorError, ExitStatus, Limits, Protection, RemoteAddr, Sandbox, Supervisor,
+    SystemCall, TargetInfo,
 };
 pub use farjit_remote as remote;
 pub use handles::{ModuleHandle, ModuleState, Symbol};

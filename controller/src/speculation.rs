@@ -2,6 +2,7 @@
 
 use farjit_ir::{Body, Cfg, GlobalId, Module};
 
+/// Guesses which functions the program will call next. [`crate::Options::speculation`] takes one.
 pub trait SpeculationQuery: Send + Sync {
     /// What to compile in the background when this function is first entered, each with the chance, from 0 to 1, that
     /// it will be called. The likeliest are compiled first, and equals in this order.

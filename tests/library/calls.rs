@@ -123,7 +123,9 @@ fn declarations_are_checked_against_a_host_function_whichever_comes_first() {
     fails_with(jit.add_ir("user.ll", "declare void @half(double)"), "the host function is");
     fails_with(jit.add_ir("user.ll", "@half = external global double"), "not a function");
     fails_with(jit.function::<i32, i32>("half"), "it is `(f64) -> f64`");
-    for fits in ["declare double @half(double)", "declare double @half(...)", "define internal void @half() { ret void }"] {
+    for fits in
+        ["declare double @half(double)", "declare double @half(...)", "define internal void @half() { ret void }"]
+    {
         jit.add_ir("user.ll", fits).unwrap();
     }
     jit.remove(&host).unwrap();
@@ -290,7 +292,7 @@ fn a_crash_an_exit_and_a_timeout_are_typed_errors() {
     let jit = Jit::new().unwrap();
     let pause = jit.function::<(), i32>("pause").unwrap();
     let late = pause.call_within((), Duration::from_millis(10));
-    assert!(matches!(late, Err(Error::Executor(farjit_protocol::Error::TimedOut))), "{late:?}");
+    assert!(matches!(late, Err(Error::Executor(farjit::ExecutorError::TimedOut))), "{late:?}");
     assert_eq!(pause.call(()).unwrap_err().exit_status(), Some(ExitStatus::Signalled(libc::SIGKILL)));
 }
 

@@ -16,9 +16,11 @@ pub trait HostFunction<Context, Shape>: Send + Sync + 'static {
     const RESULT: Option<ValueType>;
 
     /// Runs it with the arguments that the executor sent.
+    #[doc(hidden)]
     fn call(&self, context: &Context, arguments: Arguments) -> Result<Returned>;
 
     /// How many words of those arguments are on the stack.
+    #[doc(hidden)]
     fn stack_words() -> u32 {
         place(Self::TYPES.iter().map(|&ty| (ty, 0))).stack.len() as u32
     }
@@ -30,6 +32,7 @@ pub trait HostResult {
     type Value: Output;
 
     /// Puts a value where the C ABI does.
+    #[doc(hidden)]
     fn into_outcome(self) -> Result<Returned>;
 }
 

@@ -154,6 +154,7 @@ pub trait Params: Send + 'static {
     const TYPES: &[ValueType];
 
     /// Puts them where the C ABI does.
+    #[doc(hidden)]
     fn into_arguments(self) -> Arguments;
 }
 
@@ -200,9 +201,11 @@ pub trait Output: Send + 'static {
     const RESULT: Option<ValueType>;
 
     /// Takes it from where the C ABI leaves it.
+    #[doc(hidden)]
     fn from_returned(returned: Returned) -> Self;
 
     /// Puts it there.
+    #[doc(hidden)]
     fn into_returned(self) -> Returned;
 }
 

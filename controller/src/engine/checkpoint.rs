@@ -25,7 +25,7 @@ impl Drop for Checkpoint {
 impl Jit {
     /// Keeps the executor's state, by forking it: its heap, globals, thread-locals and table of descriptors.
     ///
-    /// No call may be in flight. A fork has one thread, so this gives [`farjit_protocol::Error::Busy`] if the executor
+    /// No call may be in flight. A fork has one thread, so this gives [`crate::ExecutorError::Busy`] if the executor
     /// has another.
     ///
     /// ```
