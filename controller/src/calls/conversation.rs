@@ -8,6 +8,7 @@ use farjit_protocol::{
     self as protocol, Arguments, Callback, Exception, FromLane, LaneId, RemoteAddr, Returned, Supervisor, ToLane,
 };
 
+use crate::debug::demangle_type;
 use crate::{Error, Result};
 
 pub(crate) struct Conversation<'a> {
@@ -37,7 +38,7 @@ impl Conversation<'_> {
         match answer? {
             FromLane::Returned(returned) => Ok(returned),
             FromLane::Threw(Exception::Cpp { type_name, what }) => {
-                Err(Error::Exception { type_name: demangle_type(type_name), what })
+                Err(Error::Exception { type_name: demangle_type(&type_name), what })
             }
             FromLane::Threw(Exception::Host) if let Some(error) = failures.last_error => Err(error),
             _ => Err(self.give_up(protocol::Error::Malformed("the executor answered a call out of turn".into()))),
@@ -75,11 +76,4 @@ impl Conversation<'_> {
         }
         error.into()
     }
-}
-
-fn demangle_type(mangled: String) -> String {
-    /// Substitutions can make a name exponentially longer than its mangled form.
-    const LONGEST_DEMANGLED: usize = 120;
-    let demangle = || cpp_demangle::Symbol::new(mangled.as_bytes()).ok()?.demangle().ok();
-    (mangled.len() <= LONGEST_DEMANGLED).then(demangle).flatten().unwrap_or(mangled)
 }

@@ -23,6 +23,7 @@ use farjit_protocol::RemoteAddr;
 use self::compiled::CodeMap;
 pub use self::crash::{Crash, Frame, SourceLine};
 pub use self::listings::Stage;
+pub use self::names::demangle_type;
 pub use self::progress::Progress;
 use crate::engine::Engine;
 use crate::threads::lock;

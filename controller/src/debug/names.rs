@@ -9,15 +9,21 @@ const LONGEST: usize = 4096;
 
 /// A symbol as its C++ or Rust source spells it. Any other is left as it is.
 pub fn demangle(symbol: &str) -> String {
+    match rustc_demangle::try_demangle(symbol) {
+        Ok(rust) => shown(symbol, |text| write!(text, "{rust:#}").ok()),
+        Err(_) if symbol.starts_with("_Z") => demangle_type(symbol),
+        Err(_) => printable(symbol),
+    }
+}
+
+/// The same for a C++ type's name, which has no prefix to be known by.
+pub fn demangle_type(name: &str) -> String {
+    shown(name, |text| Symbol::new(name.as_bytes()).ok()?.structured_demangle(text, &DemangleOptions::new()).ok())
+}
+
+fn shown(mangled: &str, demangle: impl FnOnce(&mut Bounded) -> Option<()>) -> String {
     let mut text = Bounded(String::new());
-    let written = match rustc_demangle::try_demangle(symbol) {
-        Ok(rust) => write!(text, "{rust:#}").ok(),
-        Err(_) if symbol.starts_with("_Z") => Symbol::new(symbol.as_bytes())
-            .ok()
-            .and_then(|parsed| parsed.structured_demangle(&mut text, &DemangleOptions::new()).ok()),
-        Err(_) => None,
-    };
-    printable(written.map_or(symbol, |()| &text.0))
+    printable(demangle(&mut text).map_or(mangled, |()| &text.0))
 }
 
 /// One line of bounded length, with nothing that a terminal would act on.
