@@ -61,10 +61,14 @@ pub enum Request {
     FindGuests,
 }
 
+/// What the program may do with some memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Protection {
+    /// As for constants.
     Read,
+    /// As for variables.
     ReadWrite,
+    /// As for code.
     ReadExecute,
 }
 

@@ -130,9 +130,12 @@ pub struct Ending {
     pub has_descendants: bool,
 }
 
+/// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ExitStatus {
+    /// With this status.
     Exited(u8),
+    /// By this signal.
     Signalled(i32),
     /// Its supervisor killed it, for going beyond its sandbox or its limits.
     Stopped(Breach),
@@ -150,29 +153,39 @@ impl fmt::Display for ExitStatus {
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// What can go wrong between a controller and its executor.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Error {
     /// The executor could not do as asked, such as load a library.
     #[error("{0}")]
     Refused(String),
+    /// The executor has ended.
     #[error("the executor {0}")]
     Ended(ExitStatus),
+    /// The executor cannot read or write there, and lives on.
     #[error("{size} bytes at {at:?} are misaligned, or are not memory of the executor that can be used so")]
     BadAddress { at: RemoteAddr, size: u64 },
+    /// A deadline has passed.
     #[error("the executor did not answer in time")]
     TimedOut,
+    /// A call or a thread is in the way, for now.
     #[error("busy: {0}")]
     Busy(String),
+    /// The link to another machine has failed.
     #[error("{0}")]
     Link(String),
+    /// The two ends are different builds.
     #[error(
         "the peer speaks version {theirs} of farjit's protocol, and this program version {ours}; use matching builds"
     )]
     Version { ours: u32, theirs: u32 },
+    /// The peer has broken the protocol.
     #[error("bad message: {0}")]
     Malformed(String),
+    /// The executor is lost, and how it ended is not known.
     #[error("the connection to the executor was lost")]
     Disconnected,
+    /// A system call has failed.
     #[error("cannot {action}: {cause}")]
     System { action: String, cause: String },
 }

@@ -2,10 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+/// An executor's kind of machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TargetInfo {
+    /// As LLVM spells it.
     pub triple: String,
+    /// In bytes.
     pub page_size: u64,
+    /// What its CPU has.
     pub features: CpuFeatures,
 }
 

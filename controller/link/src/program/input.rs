@@ -12,6 +12,7 @@ pub type Source = Arc<dyn AsRef<[u8]> + Send + Sync>;
 pub struct Namespace(pub u32);
 
 impl Namespace {
+    /// That of every input, unless it says otherwise.
     pub const MAIN: Self = Self(0);
 }
 
