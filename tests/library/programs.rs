@@ -1,4 +1,4 @@
-//! Whole programs that the library runs.
+//! Whole programs that the library runs, and executors across a link.
 
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
@@ -7,6 +7,8 @@ use farjit::{ExitStatus, Input, Jit, Options, SpeculationQuery, Supervisor};
 use farjit_executor::{Launch, LocalSupervisor};
 use farjit_ir::{Body, Cfg, GlobalId, Module};
 use farjit_remote::{DEFAULT_TIMEOUT, Link, RemoteLaunch, RemoteSupervisor, Terms};
+
+use crate::kit::{call, constant, fails_with, forwarder};
 
 /// It gives 42, by way of a library, data and two first calls.
 const PROGRAM: &str = r#"
@@ -46,6 +48,19 @@ fn a_program_runs_over_a_socket_pair() {
     let executor = RemoteSupervisor::launch(Link::over(near, DEFAULT_TIMEOUT), RemoteLaunch::default());
     run(executor.unwrap(), Options::default());
     agent.join().unwrap().unwrap();
+}
+
+#[test]
+fn a_callback_and_a_missing_function_are_answered_over_a_socket_pair() {
+    let (near, far) = UnixStream::pair().unwrap();
+    std::thread::spawn(|| farjit_remote::serve(Link::over(far, DEFAULT_TIMEOUT), &Terms::default()));
+    let executor = RemoteSupervisor::launch(Link::over(near, DEFAULT_TIMEOUT), RemoteLaunch::default());
+    let jit = Jit::builder().executor(Arc::new(executor.unwrap())).build().unwrap();
+    jit.add_ir("lacking.ll", forwarder("lacking", "missing") + &constant("seven", 7)).unwrap();
+    fails_with(call(&jit, "lacking"), "`missing`");
+    let callback = jit.reserve_callback().unwrap();
+    jit.set_action(&callback, |jit| Ok(jit.lookup("seven")?.address())).unwrap();
+    assert_eq!(jit.function_at::<(), i32>(callback.address()).call(()).unwrap(), 7);
 }
 
 /// Guesses nothing, and notes what it is asked about.
