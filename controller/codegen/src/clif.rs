@@ -85,6 +85,8 @@ pub struct Thunk {
     pub code: Vec<u8>,
     /// The offsets of the 32-bit fields that end a `call` or `jmp`, and where each goes.
     pub branches: Vec<(u32, SymbolRef)>,
+    /// It may change `rsp` or a register that callees preserve, so no unwind data describes it.
+    pub has_frame: bool,
 }
 
 /// What a function's landing pads accept. Exception tag `n` of a `try_call` is `pads[n]`.

@@ -11,7 +11,8 @@ const PER_BLOCK: u32 = 100;
 const HEADER_SIZE: u32 = 16;
 const TRAMPOLINE_SIZE: u32 = 10;
 const BLOCK_SIZE: usize = (HEADER_SIZE + PER_BLOCK * TRAMPOLINE_SIZE) as usize;
-const PUSH_IMM32: u8 = 0x68;
+pub(super) const HEADER_JUMP: [u8; 8] = [JMP_RIP_INDIRECT[0], JMP_RIP_INDIRECT[1], 2, 0, 0, 0, INT3, INT3];
+pub(super) const PUSH_IMM32: u8 = 0x68;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Trampoline {
@@ -83,8 +84,7 @@ impl Trampolines {
         let created = first.checked_add(PER_BLOCK).filter(|&count| u64::from(count) <= self.calls.answers.size / 8)?;
         let block = blocks.code(BLOCK_SIZE as u64, 16)?;
         let code = writes.put(block, &[INT3; BLOCK_SIZE]);
-        code[..2].copy_from_slice(&JMP_RIP_INDIRECT);
-        code[2..6].copy_from_slice(&2u32.to_le_bytes());
+        code[..8].copy_from_slice(&HEADER_JUMP);
         code[8..16].copy_from_slice(&self.calls.resolver.0.to_le_bytes());
         for index in (0..PER_BLOCK).rev() {
             let (id, offset) = (first + index, HEADER_SIZE + index * TRAMPOLINE_SIZE);

@@ -213,6 +213,12 @@ fn turn_load_into_prefetch(code: &mut [u8]) -> Option<()> {
     Some(())
 }
 
+/// Cranelift does not say where its epilogues are. Each is `mov rsp, rbp; pop rbp`, and then a `ret` or a `jmp`.
+fn exits(code: &[u8]) -> impl Iterator<Item = u32> {
+    let is_exit = |bytes: &[u8]| matches!(bytes, [0x48, 0x89, 0xec, 0x5d, 0xc2 | 0xc3 | 0xe9 | 0xff | 0x41]);
+    (4..).zip(code.windows(5)).filter_map(move |(offset, bytes)| is_exit(bytes).then_some(offset))
+}
+
 fn package(
     clif: &Clif,
     compiled: &CompiledCode,
@@ -271,10 +277,11 @@ fn package(
             // Only foreign conventions save vector registers, and the unwinder restores none.
             UnwindInst::SaveReg { clobber_offset, reg } if reg.class() == RegClass::Int => {
                 let depth = saved_bytes - clobber_offset;
-                output.prologue.saved.push(SavedRegister { end: *end, encoding: reg.hw_enc(), depth });
+                output.frame.saved.push(SavedRegister { end: *end, encoding: reg.hw_enc(), depth });
             }
             _ => {}
         }
     }
+    output.frame.exits.extend(exits(&code));
     Ok(output.finish(clif, &code, buffer.alignment.into(), std::iter::empty()))
 }

@@ -5,7 +5,7 @@ use farjit_link::{Artifact, Relocation, RelocationKind, Section, SectionKind, Sy
 use rustc_hash::FxHashMap;
 
 use super::lsda::{self, LandingSite};
-use super::unwind::{self, Prologue};
+use super::unwind::{self, Extent, FrameChanges};
 use super::{Error, origins};
 use crate::x86::INT3;
 use crate::{Clif, Name, Thunk, runtime};
@@ -32,7 +32,7 @@ impl Symbols {
 /// What a tier learns about a function's code while it makes it.
 #[derive(Default)]
 pub struct Output {
-    pub prologue: Prologue,
+    pub frame: FrameChanges,
     /// In order of address.
     pub landing_sites: Vec<LandingSite>,
     /// Where each stretch of code starts and its origin, if that is being noted.
@@ -45,7 +45,8 @@ pub struct Output {
 
 impl Output {
     pub fn clear(&mut self) {
-        self.prologue.saved.clear();
+        self.frame.saved.clear();
+        self.frame.exits.clear();
         self.landing_sites.clear();
         self.origins.clear();
         self.symbols.list.clear();
@@ -73,25 +74,27 @@ impl Output {
 
     /// Makes the artifact. `extra` become the sections from 1 on.
     pub fn finish(&mut self, clif: &Clif, body: &[u8], align: u64, extra: impl Iterator<Item = Section>) -> Artifact {
-        let (code, start) = self.surround_with_thunks(clif, body);
+        let (code, extent) = self.surround_with_thunks(clif, body);
         let mut sections = Vec::with_capacity(5);
         sections.push(Section::new(SectionKind::Code, align.max(CODE_ALIGN), code, self.relocations.clone()));
         sections.extend(extra);
 
-        let length = body.len() as u32;
         let handler = clif.exceptions.as_ref().filter(|_| !self.landing_sites.is_empty()).map(|exceptions| {
-            sections.push(lsda::section(exceptions, &self.landing_sites, length, &mut self.symbols));
+            sections.push(lsda::section(exceptions, &self.landing_sites, extent.end, &mut self.symbols));
             let table = Target::Section(sections.len() as u32 - 1);
             unwind::Handler { personality: self.symbols.target(exceptions.personality), table }
         });
-        sections.push(unwind::section(&self.prologue, start, length, handler));
-        let origins =
-            if self.origins.is_empty() { Vec::new() } else { origins::encode(&clif.inlined, &self.origins, start) };
+        sections.push(unwind::section(&self.frame, extent, handler));
+        let origins = if self.origins.is_empty() {
+            Vec::new()
+        } else {
+            origins::encode(&clif.inlined, &self.origins, extent.start)
+        };
         Artifact { sections, symbols: self.symbols.list.clone(), origins }
     }
 
-    /// Returns all the code, and where `body` starts in it.
-    fn surround_with_thunks(&mut self, clif: &Clif, body: &[u8]) -> (Vec<u8>, u32) {
+    /// Returns all the code, and the part of it that unwind data can describe.
+    fn surround_with_thunks(&mut self, clif: &Clif, body: &[u8]) -> (Vec<u8>, Extent) {
         let mut code = Vec::with_capacity(body.len());
         if let Some(entry) = &clif.entry {
             let length = entry.code.len().next_multiple_of(CODE_ALIGN as usize);
@@ -102,17 +105,22 @@ impl Output {
         let body_start = code.len() as u32;
         code.extend_from_slice(body);
 
+        let mut extent = Extent { start: body_start, body_end: body.len() as u32, end: body.len() as u32 };
+        self.thunk_uses.sort_by_key(|&(.., index)| !clif.thunks[index as usize].has_frame);
         let mut starts = vec![None; clif.thunks.len()];
         while let Some((field, kind, index)) = self.thunk_uses.pop() {
             let (field, index) = (body_start + field, index as usize);
             let start = *starts[index].get_or_insert_with(|| self.append_thunk(&mut code, &clif.thunks[index]));
+            if !clif.thunks[index].has_frame {
+                extent.end = code.len() as u32 - body_start;
+            }
             let at = field as usize;
             if kind == RelocationKind::GotRelative32 {
                 code[at - 2] = LEA;
             }
             code[at..at + 4].copy_from_slice(&(start - (field + 4)).to_le_bytes());
         }
-        (code, body_start)
+        (code, extent)
     }
 
     fn append_thunk(&mut self, code: &mut Vec<u8>, thunk: &Thunk) -> u32 {

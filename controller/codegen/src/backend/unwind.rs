@@ -5,11 +5,21 @@
 use farjit_link::{Relocation, RelocationKind, Section, SectionKind, Target};
 use gimli::constants::*;
 
-/// What follows `push rbp; mov rbp, rsp`, with which every function starts.
+/// What happens to the frame after `push rbp; mov rbp, rsp`, with which every function starts. Each list is in order.
 #[derive(Default)]
-pub struct Prologue {
-    /// In order of `end`.
+pub struct FrameChanges {
     pub saved: Vec<SavedRegister>,
+    /// The offset of each `ret` or `jmp` that leaves the function, by when `rbp` is the caller's again.
+    pub exits: Vec<u32>,
+}
+
+/// The code that one record describes: a function's body, and then the thunks that have no frame.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    /// In section 0. The other offsets count from here.
+    pub start: u32,
+    pub body_end: u32,
+    pub end: u32,
 }
 
 pub struct SavedRegister {
@@ -19,6 +29,12 @@ pub struct SavedRegister {
     pub encoding: u8,
     /// How many bytes below `rbp` it is.
     pub depth: u32,
+}
+
+impl SavedRegister {
+    fn number(&self) -> u8 {
+        DWARF_NUMBERS[usize::from(self.encoding)]
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -39,10 +55,12 @@ const AT_ENTRY: [u8; 5] = [DW_CFA_def_cfa.0, RSP, 8, DW_CFA_offset.0 | RETURN_AD
 const AFTER_PUSH: [u8; 5] = [DW_CFA_advance_loc.0 | 1, DW_CFA_def_cfa_offset.0, 16, DW_CFA_offset.0 | RBP, 2];
 const AFTER_MOVE: [u8; 3] = [DW_CFA_advance_loc.0 | 3, DW_CFA_def_cfa_register.0, RBP];
 const FRAME_SETUP_LENGTH: u32 = 4;
+const WITHOUT_FRAME: [u8; 3] = [DW_CFA_def_cfa.0, RSP, 8];
+const AFTER_EXIT: [u8; 4] = [DW_CFA_advance_loc.0 | 1, DW_CFA_def_cfa.0, RBP, 16];
 
-/// A CIE and an FDE for `length` bytes of section 0, from `start` on.
-pub fn section(prologue: &Prologue, start: u32, length: u32, handler: Option<Handler>) -> Section {
-    let mut records = Records { bytes: Vec::with_capacity(96), relocations: Vec::with_capacity(3) };
+/// A CIE and an FDE, which hold at every instruction, since a signal handler may unwind from any.
+pub fn section(frame: &FrameChanges, Extent { start, body_end, end }: Extent, handler: Option<Handler>) -> Section {
+    let mut records = Records { bytes: Vec::with_capacity(128), relocations: Vec::with_capacity(3) };
     records.record(|cie| {
         cie.put(&[0, 0, 0, 0, 1]);
         cie.put(if handler.is_some() { b"zPLR\0" } else { b"zR\0" });
@@ -60,7 +78,7 @@ pub fn section(prologue: &Prologue, start: u32, length: u32, handler: Option<Han
         let distance_to_cie = fde.bytes.len() as u32;
         fde.put(&distance_to_cie.to_le_bytes());
         fde.pointer::<4>(RelocationKind::Relative32, Target::Section(0), start.into());
-        fde.put(&length.to_le_bytes());
+        fde.put(&end.to_le_bytes());
         if let Some(handler) = handler {
             fde.put(&[4]);
             fde.pointer::<4>(RelocationKind::Relative32, handler.table, 0);
@@ -70,12 +88,25 @@ pub fn section(prologue: &Prologue, start: u32, length: u32, handler: Option<Han
         fde.put(&AFTER_PUSH);
         fde.put(&AFTER_MOVE);
         let mut position = FRAME_SETUP_LENGTH;
-        for saved in &prologue.saved {
-            // A prologue is far shorter than 64 KiB, and saves registers right below `rbp`.
-            let [low, high] = ((saved.end - position) as u16).to_le_bytes();
-            let register = DW_CFA_offset.0 | DWARF_NUMBERS[usize::from(saved.encoding)];
-            fde.put(&[DW_CFA_advance_loc2.0, low, high, register, (saved.depth / 8 + 2) as u8]);
+        for saved in &frame.saved {
+            fde.advance(saved.end - position);
+            // Registers are saved right below `rbp`, so the distance takes one byte.
+            fde.put(&[DW_CFA_offset.0 | saved.number(), (saved.depth / 8 + 2) as u8]);
             position = saved.end;
+        }
+        // At an exit the saved registers are still in the red zone, so their rules can stand.
+        for &exit in &frame.exits {
+            fde.advance(exit - position);
+            fde.put(&WITHOUT_FRAME);
+            fde.put(&AFTER_EXIT);
+            position = exit + 1;
+        }
+        if end > body_end {
+            fde.advance(body_end - position);
+            fde.put(&WITHOUT_FRAME);
+            for register in frame.saved.iter().map(SavedRegister::number).chain([RBP]) {
+                fde.put(&[DW_CFA_restore.0 | register]);
+            }
         }
     });
     Section::new(SectionKind::Unwind, 8, records.bytes, records.relocations)
@@ -98,6 +129,13 @@ impl Records {
 
     fn put(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
+    }
+
+    fn advance(&mut self, distance: u32) {
+        match distance.to_le_bytes() {
+            [short @ ..64, 0, 0, 0] => self.put(&[DW_CFA_advance_loc.0 | short]),
+            [a, b, c, d] => self.put(&[DW_CFA_advance_loc4.0, a, b, c, d]),
+        }
     }
 
     fn pointer<const SIZE: usize>(&mut self, kind: RelocationKind, target: Target, addend: i64) {

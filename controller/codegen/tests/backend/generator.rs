@@ -360,7 +360,7 @@ impl<'a> Generator<'a> {
             }
             1 => {
                 // lea rax, [rdi + n]; ret
-                let thunk = Thunk { code: vec![0x48, 0x8d, 0x47, self.random.u8(..), 0xc3], branches: vec![] };
+                let thunk = Thunk { code: vec![0x48, 0x8d, 0x47, self.random.u8(..), 0xc3], ..Thunk::default() };
                 let name = Name::Thunk(self.code.clif.thunks.len() as u32);
                 self.code.clif.thunks.push(thunk);
                 let function = self.code.import(name, signature(&[I64], &[I64]));

@@ -152,7 +152,7 @@ fn run_huge_function() {
     let baseline = compiler.baseline(&clif, Tiering::Auto).unwrap();
     assert!(frame_bytes(&baseline) <= 32);
     let optimised = compiler.optimise(&clif).unwrap();
-    clif.entry = Some(farjit_codegen::Thunk { code: vec![0x90; 16], branches: Vec::new() });
+    clif.entry = Some(farjit_codegen::Thunk { code: vec![0x90; 16], ..Default::default() });
     assert_eq!(compiler.baseline(&clif, Tiering::Auto), None);
 
     let expected = (0..BLOCKS).fold(7, |value: u64, number| value.wrapping_mul(2).wrapping_add(number));

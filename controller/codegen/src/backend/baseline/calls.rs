@@ -95,10 +95,11 @@ impl Emitter<'_> {
     pub fn prologue(&mut self) -> Prologue {
         self.asm.push(RBP);
         self.asm.mov(RBP, RSP);
+        // This comes first because the probes lie at the end, where the unwind data has `rbx` as saved.
+        self.point_at_counters();
         let adjustment = self.asm.position();
         self.asm.alu_imm(Alu::Sub, Size::Qword, RSP, i32::MAX);
         let after_adjustment = self.asm.label_here();
-        self.point_at_counters();
         Prologue { adjustment, after_adjustment }
     }
 

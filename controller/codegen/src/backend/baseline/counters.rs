@@ -50,7 +50,7 @@ impl Emitter<'_> {
         if self.tiering != Tiering::Off {
             self.asm.op(STORE.sized(Size::Qword), RBX, SAVED_RBX);
             let saved = SavedRegister { end: self.asm.position(), encoding: RBX.encoding(), depth: SAVED_BYTES as u32 };
-            self.output.prologue.saved.push(saved);
+            self.output.frame.saved.push(saved);
             self.asm.op_relative(LEA, RBX);
             self.output.refer_to_section(self.asm.last_field(), COUNTERS_SECTION);
         }
@@ -61,6 +61,7 @@ impl Emitter<'_> {
             self.asm.mov(RBX, SAVED_RBX);
         }
         self.asm.byte(LEAVE);
+        self.output.frame.exits.push(self.asm.position());
     }
 
     /// Starts a block.

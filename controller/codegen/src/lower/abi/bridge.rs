@@ -39,6 +39,7 @@ pub fn entry_thunk(abi: &Abi) -> Thunk {
     Thunk {
         code: vec![0x50, 0x48, 0x8d, 0x05, 8, 0, 0, 0, 0xe9, 0, 0, 0, 0],
         branches: vec![(9, runtime::listed(enter))],
+        has_frame: true,
     }
 }
 

@@ -170,15 +170,18 @@ impl Emitter<'_> {
             abi.args.iter().zip(wires).for_each(|(piece, &wire)| self.push_on_stack(&mut flat, piece.place, wire));
         }
         // CLIF cannot set `al`, so a thunk does: `mov al, n` and a jump.
-        let set_al = |jump: &[u8], field: u32| [&[0xb0, abi.xmms], jump, &field.to_le_bytes()].concat();
+        let set_al = |jump: &[u8], field: u32, branches| {
+            let code = [&[0xb0, abi.xmms], jump, &field.to_le_bytes()].concat();
+            self.thunk(Thunk { code, branches, has_frame: false })
+        };
         let target = match callee {
             Callee::Symbol { symbol, reads_al: true } if abi.prototype.variadic => {
-                Ok(self.thunk(Thunk { code: set_al(&[0xe9], 0), branches: vec![(3, symbol)] }))
+                Ok(set_al(&[0xe9], 0, vec![(3, symbol)]))
             }
             Callee::Symbol { symbol, .. } => Ok(Name::Symbol(symbol)),
             Callee::Address(address) if address_on_stack => {
                 self.push_on_stack(&mut flat, Place::Stack(abi.stack_bytes), address);
-                Ok(self.thunk(Thunk { code: set_al(&[0xff, 0xa4, 0x24], 8 + abi.stack_bytes), branches: Vec::new() }))
+                Ok(set_al(&[0xff, 0xa4, 0x24], 8 + abi.stack_bytes, Vec::new()))
             }
             Callee::Address(address) => Err(address),
         };

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::Emitter;
 use crate::lower::repr::Parts;
+use crate::x86::RET;
 use crate::{Name, Thunk, runtime};
 
 #[derive(Default)]
@@ -101,9 +102,8 @@ impl Emitter<'_> {
         self.call_name(Name::Symbol(runtime::listed(name)), args, results)
     }
 
-    /// Calls a few bytes of machine code in the same way. They need no `ret`.
+    /// Calls a few bytes of machine code in the same way. They need no `ret`, and must leave the stack alone.
     pub fn call_code(&self, code: &[u8], args: &[Value], results: &[ir::Type]) -> Parts {
-        const RET: u8 = 0xc3;
-        self.call_name(self.thunk(Thunk { code: [code, &[RET]].concat(), branches: Vec::new() }), args, results)
+        self.call_name(self.thunk(Thunk { code: [code, &[RET]].concat(), ..Thunk::default() }), args, results)
     }
 }

@@ -21,6 +21,7 @@ use self::registers::Class;
 use self::wrapper::{Wrapper, convert};
 use super::Lowering;
 use crate::lower::repr::{self, Parts, Val};
+use crate::x86::RET;
 use crate::{Name, Thunk};
 
 const ENTRY: &str = "farjit.asm";
@@ -83,7 +84,7 @@ impl<'a> Lowering<'a> {
             text += &source(asm, &plan, &template::statements(&template::expand(asm, &plan, uid)?), uid);
         }
         self.trap();
-        Ok(Thunk { code: JMP.to_vec(), branches: vec![(1, self.assemble(&(text + "ud2\n"))?)] })
+        Ok(Thunk { code: JMP.to_vec(), branches: vec![(1, self.assemble(&(text + "ud2\n"))?)], has_frame: false })
     }
 
     fn asm_of(&self, call: &Call) -> Option<&'a InlineAsm> {
@@ -135,8 +136,9 @@ impl<'a> Lowering<'a> {
         plan.stores.iter().for_each(|(place, value)| e.store(*place, value));
         let seats = match Code::of(&statements, asm.intel_dialect).filter(|_| targets.is_empty()) {
             Some(code) => {
-                let code = [prologue.bytes, code.bytes, epilogue.bytes].concat();
-                wrapper.call(|args, results| e.call_code(&code, args, results))
+                let code = [prologue.bytes, code.bytes, epilogue.bytes, vec![RET]].concat();
+                let thunk = e.thunk(Thunk { code, branches: Vec::new(), has_frame: true });
+                wrapper.call(|args, results| e.call_name(thunk, args, results))
             }
             None => {
                 let middle = source(asm, &plan, &statements, uid) + &exits(&plan, targets.len());
