@@ -156,12 +156,14 @@ impl Emitter<'_> {
             let popped = Val { ty: Type::X86_FP80, parts: self.call_helper("farjit.x87.pop", &[], &[I64, I16]) };
             parts.extend(self.float_resize(&popped, x87_source(piece)).parts);
         }
+        if let Some(simd) = abi.scattered_result {
+            return self.join_lanes(abi.prototype.result, parts.into_iter().map(|lane| Val::new(simd.element, lane)));
+        }
         self.tidy(Val { ty: abi.prototype.result, parts }, abi.results.first().and_then(|piece| piece.extend))
     }
 
     fn plain_call(&self, abi: &Abi, callee: Callee, wires: &[Value], exit: Exit<'_>) -> Parts {
-        let in_register =
-            |(piece, &wire): (&Piece, &Value)| matches!(piece.place, Place::Gpr(_) | Place::Vector(_)).then_some(wire);
+        let in_register = |(piece, &wire): (&Piece, &Value)| piece.place.is_register().then_some(wire);
         let mut flat = Flat { args: abi.args.iter().zip(wires).filter_map(in_register).collect(), ..Flat::default() };
         let address_on_stack = abi.prototype.variadic && matches!(callee, Callee::Address(_));
         if abi.stack_bytes > 0 || address_on_stack {

@@ -5,7 +5,7 @@ use cranelift_codegen::ir::types::{F32, I16, I32, I64};
 use farjit_ir::{CallConv, Error, FloatKind, FunctionFlags, ParamAttrs, ParamFlags, Result, Type, Types};
 use smallvec::SmallVec;
 
-use crate::lower::repr::{self, Repr};
+use crate::lower::repr::{self, Repr, Simd};
 
 pub mod gpr {
     pub const RAX: u8 = 0;
@@ -77,6 +77,13 @@ pub enum Place {
     X87,
 }
 
+impl Place {
+    /// Whether it is an integer or SSE register.
+    pub fn is_register(self) -> bool {
+        matches!(self, Self::Gpr(_) | Self::Vector(_))
+    }
+}
+
 /// One part of an argument or a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Piece {
@@ -128,6 +135,8 @@ pub struct Abi {
     pub results: SmallVec<[Piece; 2]>,
     /// The result does not fit the registers, so it is stored through a hidden first argument.
     pub hidden_result: bool,
+    /// The result is this vector, and has a piece for each lane.
+    pub scattered_result: Option<Simd>,
     /// The argument piece that comes back in `rax`, as a pointer to the result does.
     pub returned_pointer: Option<usize>,
     pub gprs: u8,
@@ -145,6 +154,7 @@ impl Abi {
             args: SmallVec::new(),
             results: SmallVec::new(),
             hidden_result: false,
+            scattered_result: None,
             returned_pointer: None,
             gprs: 0,
             xmms: 0,
@@ -182,7 +192,7 @@ impl Abi {
             && other.suits_tail_calls()
             && !(self.prototype.variadic || (other.prototype.variadic && indirect))
             && !(self.hidden_result || other.hidden_result)
-            && (&self.results, self.returned_pointer) == (&other.results, other.returned_pointer)
+            && self.returns_like(other)
     }
 
     /// Whether a `tail` call to `other` before a return must be a jump, as `tailcc` promises, and can be one.
@@ -190,7 +200,11 @@ impl Abi {
         [self, other].iter().all(|abi| abi.prototype.conv == CallConv::TAIL && !abi.prototype.variadic)
             && other.stack_bytes <= self.stack_bytes
             && self.prototype.result == other.prototype.result
-            && (&self.results, self.returned_pointer) == (&other.results, other.returned_pointer)
+            && self.returns_like(other)
+    }
+
+    fn returns_like(&self, other: &Self) -> bool {
+        (&self.results, self.returned_pointer) == (&other.results, other.returned_pointer)
     }
 
     pub fn is_windows(&self) -> bool {
@@ -248,6 +262,15 @@ impl Classifier<'_> {
         Ok(2)
     }
 
+    /// LLVM halves a vector until it fits a register, and takes one that it cannot halve lane by lane.
+    fn is_scattered(&self, simd: Simd) -> bool {
+        let parts_that_fit = match self.abi.prototype.context {
+            context if context.contains(FunctionFlags::AVX512) => 4,
+            _ => 1 + usize::from(self.abi.has_wide_vectors()),
+        };
+        !simd.lanes.is_power_of_two() && !simd.is_mask() && simd.part_count() > parts_that_fit
+    }
+
     fn result(&mut self) -> Result<()> {
         let Prototype { result, result_flags, .. } = self.abi.prototype;
         if result == Type::VOID {
@@ -260,7 +283,14 @@ impl Classifier<'_> {
         }
         let (mut gprs, mut xmms, mut x87) = (self.convention.result_gprs.iter(), 0, 0);
         let (like_c, mut fits) = (self.abi.like_c, true);
-        for leaf in self.leaves(result)? {
+        let mut leaves = self.leaves(result)?;
+        if let Repr::Simd(simd) = repr::repr(self.types, result)
+            && self.is_scattered(simd)
+        {
+            self.abi.scattered_result = Some(simd);
+            leaves = (0..simd.lanes).map(|_| simd.element).collect();
+        }
+        for leaf in leaves {
             let (parts, repr) = (repr::part_types(self.types, leaf), repr::repr(self.types, leaf));
             let (scalars, vectors) = self.convention.result_xmms;
             let per_register =
@@ -284,6 +314,7 @@ impl Classifier<'_> {
         }
         if !fits {
             self.abi.results.clear();
+            self.abi.scattered_result = None;
             self.abi.like_c = like_c;
             self.abi.hidden_result = true;
             return self.argument(Type::PTR, ParamAttrs { flags: ParamFlags::STRUCT_RETURN, ..ParamAttrs::default() });

@@ -65,9 +65,8 @@ impl Emitter<'_> {
     fn enter_plainly(&self, entry: &mut Entry) {
         let (b, abi) = (&self.b, &entry.abi);
         let plain = |ty| self.b.function_param(AbiParam::new(ty));
-        let in_register = |place| matches!(place, Place::Gpr(_) | Place::Vector(_));
         let registers: SmallVec<[_; 8]> =
-            abi.args.iter().map(|piece| in_register(piece.place).then(|| plain(piece.wire()))).collect();
+            abi.args.iter().map(|piece| piece.place.is_register().then(|| plain(piece.wire()))).collect();
         entry.unnamed.extend(unnamed_registers(abi).map(|(place, ty)| (place, plain(ty))));
         if abi.stack_bytes > 0 && !abi.prototype.variadic {
             (usize::from(abi.gprs)..C_GPRS.len()).for_each(|_| _ = plain(I64));
@@ -109,12 +108,14 @@ impl Emitter<'_> {
 
     pub fn leave(&self, entry: &Entry, result: Option<&Val>) {
         let abi = &entry.abi;
-        let parts = match result {
-            Some(result) if abi.hidden_result => {
+        let parts = match (result, abi.scattered_result) {
+            (None, _) => Parts::new(),
+            (Some(result), _) if abi.hidden_result => {
                 self.store(Address::at(entry.parts[0]), result);
-                &[]
+                Parts::new()
             }
-            _ => result.map_or(&[][..], |result| &result.parts),
+            (Some(result), Some(simd)) => (0..simd.lanes).map(|at| self.lane(result, at).one()).collect(),
+            (Some(result), None) => result.parts.clone(),
         };
         let wires = self.to_wires(&abi.results, parts.iter().copied());
         // The first result ends on top of the x87 stack.
