@@ -1,11 +1,13 @@
 //! The executor's shared libraries, and the symbols that the program takes from them.
 
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use farjit_codegen::runtime;
-use farjit_link::Program;
+use farjit_link::{Program, SharedLibrary};
 use farjit_protocol::{self as protocol, Reply, Request, Supervisor};
+use rustc_hash::FxHashSet;
 
 use crate::load::Target;
 use crate::stats::Count;
@@ -20,38 +22,91 @@ const LOADER_FUNCTIONS: [&[u8]; 4] = [b"dlopen", b"dlmopen", b"dlsym", b"dlvsym"
 
 pub struct Libraries {
     requested: Vec<PathBuf>,
-    /// Those that did not load, perhaps for want of the program's symbols. They get one more try.
+    /// How many of those are on their way before the program has been read.
+    started: usize,
+    /// Those that are loaded once the program's symbols are there, which they want.
     pub postponed: Vec<Request>,
 }
 
 impl Libraries {
     pub fn start_loading(paths: &[PathBuf], executor: &dyn Supervisor) -> Result<Self> {
-        if !paths.is_empty() {
-            executor.send(paths.iter().map(|path| load(path)).collect())?;
+        let started = paths.iter().take_while(|path| !may_wait(path, executor)).count();
+        if started > 0 {
+            executor.send(paths[..started].iter().map(|path| load(path)).collect())?;
         }
-        Ok(Self { requested: paths.into(), postponed: Vec::new() })
+        Ok(Self { requested: paths.into(), started, postponed: Vec::new() })
     }
 
     /// Binds what `program` leaves undefined.
     pub fn supply(&mut self, program: &mut Program, target: Target<'_>, stats: &Stats) -> Result<()> {
-        if !self.requested.is_empty() && is_refused(target.executor.receive())? {
-            for path in &self.requested {
-                if is_refused(ask(target.executor, vec![load(path)], stats))? {
-                    self.postponed.push(load(path));
-                }
+        let is_done = self.started > 0 && !is_refused(target.executor.receive())?;
+        let late = self.choose_late(program, target.executor)?;
+        let is_late = |index: &usize| late.iter().any(|(late, _)| late == index);
+        let early = (if is_done { self.started } else { 0 }..self.requested.len()).filter(|index| !is_late(index));
+        self.load_or_postpone(early, target, stats)?;
+        late.iter().for_each(|(_, library)| program.expect_functions(library));
+        import(program, target, stats)?;
+
+        let indices = late.iter().map(|&(index, _)| index);
+        let expected: FxHashSet<_> = late.iter().flat_map(|(_, library)| library.definitions()).collect();
+        // The linker provides such names, or the compilers list them in case they are needed.
+        let is_reserved = |name: &[u8]| name.starts_with(b"__") || name == b"_GLOBAL_OFFSET_TABLE_";
+        if late.is_empty() || program.unfound().all(|name| expected.contains(name) || is_reserved(name)) {
+            self.postponed.extend(indices.map(|index| load(&self.requested[index])));
+            return Ok(());
+        }
+        // The rest may be variables of the libraries that these depend on.
+        self.load_or_postpone(indices, target, stats)?;
+        program.look_again();
+        import(program, target, stats)
+    }
+
+    /// The first library that should follow the program and those after it, as long as the program can precede them.
+    fn choose_late(&self, program: &Program, executor: &dyn Supervisor) -> Result<Vec<(usize, SharedLibrary)>> {
+        let mut late = Vec::new();
+        if self.started == self.requested.len() || executor.handshake()?.sandboxed {
+            return Ok(late);
+        }
+        for (index, path) in self.requested.iter().enumerate().filter(|(_, path)| may_wait(path, executor)) {
+            match File::open(path).ok().and_then(SharedLibrary::read) {
+                Some(library) if !program.can_precede(&library) => late.clear(),
+                Some(library) if !late.is_empty() || program.should_precede(&library) => late.push((index, library)),
+                _ => {}
             }
         }
-        import(program, target, stats)
+        Ok(late)
+    }
+
+    /// A library that does not load may want the program's variables, so it gets one more try.
+    fn load_or_postpone(
+        &mut self,
+        indices: impl Iterator<Item = usize>,
+        target: Target<'_>,
+        stats: &Stats,
+    ) -> Result<()> {
+        for path in indices.map(|index| &self.requested[index]) {
+            if is_refused(ask(target.executor, vec![load(path)], stats))? {
+                self.postponed.push(load(path));
+            }
+        }
+        Ok(())
     }
 
     /// Whether anything in the executor might look for the program's symbols by name.
     pub fn may_want_exports(&self, program: &Program) -> bool {
-        let is_self_contained = |path: &PathBuf| {
-            let name = path.file_name().unwrap_or_default().as_bytes();
-            SELF_CONTAINED.iter().any(|known| name.starts_with(known.as_bytes()))
-        };
-        !self.requested.iter().all(is_self_contained) || LOADER_FUNCTIONS.iter().any(|name| program.imports(name))
+        !self.requested.iter().all(|path| is_self_contained(path))
+            || program.imported().any(|name| LOADER_FUNCTIONS.contains(&name))
     }
+}
+
+fn is_self_contained(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    SELF_CONTAINED.iter().any(|known| name.starts_with(known.as_bytes()))
+}
+
+/// Whether a library may want the program's symbols, and is a file that this process can look at to find out.
+fn may_wait(path: &Path, executor: &dyn Supervisor) -> bool {
+    !executor.is_remote() && !is_self_contained(path) && path.as_os_str().as_bytes().contains(&b'/')
 }
 
 /// Binds what `program` leaves undefined, with Rust's standard library if it needs that.

@@ -92,6 +92,10 @@ pub struct ThreadLocal {
     pub thread_pointer_offset: Option<i64>,
 }
 
+/// If this is the first symbol of a library that is given by its contents, the values of that library's thread-locals
+/// count from the thread pointer. It marks the start of the library's own block.
+pub const THREAD_ANCHOR: &std::ffi::CStr = c"farjit.thread_anchor";
+
 /// What to run, in the order of the fields. The arguments and environment are the executor's own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Program {

@@ -3,6 +3,7 @@
 #[macro_use]
 mod support;
 
+mod abi;
 mod cache;
 mod errors;
 mod gc;
@@ -19,6 +20,7 @@ use libtest_mimic::Arguments;
 
 fn main() {
     let groups = [
+        abi::trials,
         cache::trials,
         errors::trials,
         gc::trials,

@@ -5,6 +5,7 @@ use farjit_ir::{
     Error, Global, GlobalId, GlobalKind, Initializer, Linkage, Module, Result, Value, ValueKind, Visibility,
 };
 use farjit_link::{Binding, Declaration, Namespace, Structor, SymbolKind};
+use rustc_hash::FxHashMap;
 
 /// LLVM raises the alignment of a larger variable that states none to this.
 const LARGE_VARIABLE: u64 = 16;
@@ -24,6 +25,7 @@ pub fn describe(
     if replaceable {
         described.replaceable = replaceable_functions(module).map(|id| id.0).collect();
     }
+    let versions = versioned_names(&module.asm);
     let mut symbols = Vec::with_capacity(module.globals.len());
     for id in module.global_ids() {
         let located = |error| module.locate(error, id);
@@ -32,9 +34,20 @@ pub fn describe(
             b"llvm.global_dtors" => described.destructors = structors(unit, id).map_err(located)?,
             _ => {}
         }
-        symbols.push(declaration(unit, id).map_err(located)?);
+        let mut symbol = declaration(unit, id).map_err(located)?;
+        if matches!(symbol.binding, Binding::Undefined | Binding::WeakUndefined) {
+            symbol.name = versions.get(symbol.name).copied().unwrap_or(symbol.name);
+        }
+        symbols.push(symbol);
     }
     Ok((described, symbols))
+}
+
+/// What each `.symver NAME, NAME@VERSION` makes of a name. The assembler sees no reference, and so drops these.
+fn versioned_names(asm: &str) -> FxHashMap<&[u8], &[u8]> {
+    let operands = asm.split(['\n', ';']).filter_map(|line| line.trim().strip_prefix(".symver")?.split_once(','));
+    let pairs = operands.filter_map(|(name, rest)| Some((name, rest.split([',', '#']).next()?)));
+    pairs.map(|(name, versioned)| (name.trim().as_bytes(), versioned.trim().as_bytes())).collect()
 }
 
 /// The functions that a replaceable module offers to have replaced.

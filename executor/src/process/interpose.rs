@@ -13,13 +13,25 @@ use rustc_hash::FxHashMap;
 use super::objects::{self, Object};
 use super::{symbols, unwind};
 
+const FIND_FDE: &[u8] = b"_Unwind_Find_FDE";
+
+type Definition = fn(&[u8]) -> Option<usize>;
+
 static DEFINITIONS: OnceLock<FxHashMap<Vec<u8>, usize>> = OnceLock::new();
 
 pub(super) fn install(definitions: impl Iterator<Item = (Vec<u8>, usize)>) -> Result<()> {
-    let unwinder = (b"_Unwind_Find_FDE".to_vec(), unwind::find_fde as *const () as usize);
+    let unwinder = (FIND_FDE.to_vec(), unwind::find_fde as *const () as usize);
     let stand_ins = symbols::stand_ins().map(|(name, function)| (name.to_vec(), function));
     DEFINITIONS.get_or_init(|| stand_ins.chain(definitions).chain([unwinder]).collect());
-    patch_libraries_after(1)
+    patch_libraries_after(1, definition)
+}
+
+/// Does the unwinder's part of [`install`] ahead of the rest.
+pub(super) fn install_unwinder() -> Result<()> {
+    if DEFINITIONS.get().is_some() {
+        return Ok(());
+    }
+    patch_libraries_after(1, |name| (name == FIND_FDE).then_some(unwind::find_fde as *const () as usize))
 }
 
 /// Calls `load`, and patches the libraries that it loads, if there are definitions yet.
@@ -30,7 +42,7 @@ pub(super) fn while_loading<T>(load: impl FnOnce() -> T) -> Result<T> {
     let mut loaded = 0;
     objects::for_each(|_| loaded += 1);
     let outcome = load();
-    patch_libraries_after(loaded).map(|()| outcome)
+    patch_libraries_after(loaded, definition).map(|()| outcome)
 }
 
 pub(super) fn definition(name: &[u8]) -> Option<usize> {
@@ -38,16 +50,16 @@ pub(super) fn definition(name: &[u8]) -> Option<usize> {
 }
 
 /// Patches all loaded objects but the first `skipped`.
-fn patch_libraries_after(mut skipped: usize) -> Result<()> {
+fn patch_libraries_after(mut skipped: usize, definition: Definition) -> Result<()> {
     let mut outcome = Ok(());
     objects::for_each(|library| match skipped.checked_sub(1) {
         Some(left) => skipped = left,
-        None => outcome = mem::replace(&mut outcome, Ok(())).and_then(|()| patch(library)),
+        None => outcome = mem::replace(&mut outcome, Ok(())).and_then(|()| patch(library, definition)),
     });
     outcome
 }
 
-fn patch(library: &Object) -> Result<()> {
+fn patch(library: &Object, definition: Definition) -> Result<()> {
     let patches: Vec<(usize, usize)> = library
         .references()
         .filter(|(rela, _)| matches!(rela.kind, R_X86_64_64 | R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT))

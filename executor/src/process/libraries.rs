@@ -1,20 +1,26 @@
 //! Loads shared libraries, and finds symbols in them.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
+use std::ptr;
 
 use farjit_protocol::{Error, Result};
 use libc::{RTLD_GLOBAL, RTLD_LAZY};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use super::{interpose, objects, tls};
+
+const LIBM: &CStr = c"libm.so.6";
 
 /// The libraries that compilers link without being asked, each with the prefixes of its symbols.
 /// Loading them takes longer than many programs run, so each waits for a name that nothing else defines.
 const IMPLICIT: [(&CStr, &[&str]); 3] = [
     (c"libstdc++.so.6", &["_Z", "__cxa_", "__gxx_", "__dynamic_cast", "__once_proxy"]),
     (c"libatomic.so.1", &["__atomic_", "atomic_"]),
-    (c"libm.so.6", &[""]),
+    (LIBM, &[""]),
 ];
 
 pub(super) struct Libraries {
@@ -36,7 +42,8 @@ impl Libraries {
     pub(super) fn load_image(&mut self, image: &[u8]) -> Result<()> {
         let (handle, file) = open_image(image, RTLD_LAZY | RTLD_GLOBAL)?;
         self.images.push((handle as usize, file));
-        Ok(())
+        // SAFETY: the handle has just been opened.
+        tls::anchor_exports(unsafe { base(handle) })
     }
 
     pub(super) fn unload_image(&mut self, symbol: Vec<u8>) -> Result<()> {
@@ -67,11 +74,54 @@ impl Libraries {
     }
 }
 
-/// The default version of a symbol in the global scope, with any ifunc resolved.
+/// Takes `NAME@VERSION` apart.
+pub(super) fn split_version(name: &CStr) -> (Cow<'_, CStr>, Option<&CStr>) {
+    match name.to_bytes().iter().position(|&byte| byte == b'@') {
+        Some(at) => (CString::new(&name.to_bytes()[..at]).unwrap_or_default().into(), Some(&name[at + 1..])),
+        None => (name.into(), None),
+    }
+}
+
+/// A symbol in the global scope, with any ifunc resolved. It is the default version unless the name gives one.
 pub(super) fn find(name: &CStr) -> Option<usize> {
-    // SAFETY: the name is a C string.
-    let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
+    // SAFETY: the name and the version are C strings.
+    let address = unsafe {
+        match split_version(name) {
+            (name, Some(version)) => libc::dlvsym(libc::RTLD_DEFAULT, name.as_ptr(), version.as_ptr()),
+            (name, None) => libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()),
+        }
+    };
     (!address.is_null()).then_some(address as usize)
+}
+
+/// A library's definition of a name that the program defines at `own`. Nothing need have loaded libm for it yet.
+pub(super) fn find_other(name: &CStr, own: usize) -> Option<usize> {
+    let mut paths = Vec::new();
+    objects::for_each(|object| paths.push(object.path().to_owned()));
+    paths.iter().map(CString::as_c_str).chain([LIBM]).find_map(|path| {
+        let handle = open(path, RTLD_LAZY).ok()?;
+        // SAFETY: the handle is open and the name is a C string. Closing only undoes this opening.
+        unsafe {
+            let found = Some(libc::dlsym(handle, name.as_ptr()) as usize).filter(|found| ![0, own].contains(found));
+            if found.is_none() {
+                libc::dlclose(handle);
+            }
+            found
+        }
+    })
+}
+
+/// Where the loader put a library, and so what its addresses count from.
+///
+/// # Safety
+/// The handle must be open.
+pub(super) unsafe fn base(handle: *mut c_void) -> usize {
+    let mut link_map: *const usize = ptr::null();
+    // SAFETY: an open handle has a link map, whose first field is the base.
+    unsafe {
+        libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut link_map).cast());
+        *link_map
+    }
 }
 
 /// Returns the library's handle, and the file that holds it.
@@ -88,7 +138,7 @@ pub(super) fn open_image(image: &[u8], flags: c_int) -> Result<(*mut c_void, Fil
 
 fn open(path: &CStr, flags: c_int) -> Result<*mut c_void> {
     // SAFETY: the path is a C string, and running the library's constructors is what was asked for.
-    let handle = super::interpose::while_loading(|| unsafe { libc::dlopen(path.as_ptr(), flags) })?;
+    let handle = interpose::while_loading(|| unsafe { libc::dlopen(path.as_ptr(), flags) })?;
     if handle.is_null() {
         // SAFETY: after a failure `dlerror` gives a string that lasts until the next call to the loader.
         let cause = unsafe { CStr::from_ptr(libc::dlerror()) };

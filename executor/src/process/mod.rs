@@ -169,11 +169,17 @@ fn serve(
     confinement.iter_mut().try_for_each(|confinement| confinement.admit(&request))?;
     match request {
         Request::LoadLibrary(path) => libraries.load(path)?,
-        Request::LoadImage(image) => libraries.load_image(&image)?,
+        Request::LoadImage(image) => {
+            libraries.load_image(&image)?;
+            // It may give the constructors of later libraries the way into the program, which may throw.
+            interpose::install_unwinder()?;
+        }
         Request::UnloadImage(symbol) => libraries.unload_image(symbol)?,
         Request::LookUp(names) => {
-            let supplied = |name| symbols::supplied(name).or_else(|| confinement.as_ref()?.substitute(name));
-            let find = |name| supplied(name).or_else(|| libraries.search(name, || libraries::find(name)));
+            let supplied = |name: &CStr| symbols::supplied(name).or_else(|| confinement.as_ref()?.substitute(name));
+            let find = |name| {
+                supplied(&libraries::split_version(name).0).or_else(|| libraries.search(name, || libraries::find(name)))
+            };
             return Ok(Reply::Addresses(
                 names.iter().map(find).map(|found| found.map(|at| RemoteAddr(at as u64))).collect(),
             ));

@@ -1,7 +1,7 @@
 //! The ELF objects that the dynamic loader has mapped.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::slice;
+use std::{ptr, slice};
 
 use farjit_protocol::Result;
 use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
@@ -42,6 +42,11 @@ pub(super) fn for_each(mut visit: impl FnMut(&Object)) {
 impl Object {
     pub(super) fn base(&self) -> usize {
         self.0.dlpi_addr as usize
+    }
+
+    pub(super) fn path(&self) -> &CStr {
+        // SAFETY: the loader gives every object a name, which is empty for the main program.
+        unsafe { CStr::from_ptr(self.0.dlpi_name) }
     }
 
     /// Its module id, and where its thread-locals lie for the calling thread.
@@ -114,19 +119,41 @@ impl Object {
         }
     }
 
-    /// The relocations that name a symbol, with its name.
+    /// Its dynamic symbols, if it has the System V hash table, which alone says how many there are.
+    pub(super) fn symbols(&self) -> *mut [Elf64_Sym] {
+        let tables = self.dynamic_address(elf::DT_SYMTAB).zip(self.dynamic_address(elf::DT_HASH));
+        // SAFETY: the second word of the hash table is the count.
+        let (start, count) = tables.map_or((0, 0), |(start, hash)| (start, unsafe { *(hash as *const u32).add(1) }));
+        ptr::slice_from_raw_parts_mut(start as *mut Elf64_Sym, count as usize)
+    }
+
+    /// The name of the symbol after the null one.
+    pub(super) fn first_symbol_name(&self) -> Option<&CStr> {
+        let (symbols, strings) = (self.symbols(), self.dynamic_address(elf::DT_STRTAB)?);
+        // SAFETY: the table has this entry.
+        (symbols.len() > 1).then(|| unsafe { symbol_at(symbols.addr(), strings, 1).1 })
+    }
+
+    /// The relocations whose symbols another object may define, with their names.
     pub(super) fn references(&self) -> impl Iterator<Item = (&Rela, &CStr)> {
         let tables = self.dynamic_address(elf::DT_SYMTAB).zip(self.dynamic_address(elf::DT_STRTAB));
         let relative = self.dynamic_value(elf::DT_RELACOUNT).unwrap_or(0);
         let data = self.relocations(elf::DT_RELA, elf::DT_RELASZ).iter().skip(relative);
         data.chain(self.relocations(elf::DT_JMPREL, elf::DT_PLTRELSZ)).filter_map(move |rela| {
             let (symbols, strings) = tables.filter(|_| rela.symbol != 0)?;
-            // SAFETY: the loader trusts these same indices into the object's symbol and string tables.
-            let name = unsafe {
-                let symbol = &*(symbols as *const Elf64_Sym).add(rela.symbol as usize);
-                CStr::from_ptr((strings as *const c_char).add(symbol.st_name as usize))
-            };
-            Some((rela, name))
+            // SAFETY: the loader trusts this same index.
+            let (symbol, name) = unsafe { symbol_at(symbols, strings, rela.symbol) };
+            (symbol.st_other & 3 == elf::STV_DEFAULT).then_some((rela, name))
         })
+    }
+}
+
+/// # Safety
+/// The addresses must be those of a mapped object's symbol and string tables, and the index within the first.
+unsafe fn symbol_at<'a>(symbols: usize, strings: usize, index: u32) -> (&'a Elf64_Sym, &'a CStr) {
+    // SAFETY: the caller vouches for the symbol, and the loader trusts the offset of its name.
+    unsafe {
+        let symbol = &*(symbols as *const Elf64_Sym).add(index as usize);
+        (symbol, CStr::from_ptr((strings as *const c_char).add(symbol.st_name as usize)))
     }
 }

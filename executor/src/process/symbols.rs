@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::hint::black_box;
 use std::ptr;
 
-use super::{calling, crash, interpose, memory, service, threads, x86_64};
+use super::{calling, crash, interpose, libraries, memory, service, threads, x86_64};
 use crate::{helpers, layout};
 
 type CpuModel = [u32; 4];
@@ -88,15 +88,18 @@ unsafe extern "C-unwind" fn dlopen(path: *const c_char, flags: c_int) -> *mut c_
     interpose::while_loading(load).unwrap_or_else(|error| super::run::fail_with(&error))
 }
 
+fn is_programs(address: *const c_void) -> bool {
+    layout::SPAN.contains(&address.addr().wrapping_sub(memory::start_of(layout::SPAN).addr()))
+}
+
 /// Answers for the program's own addresses as for an executable that exports no symbols.
 unsafe extern "C" fn dladdr(address: *const c_void, info: *mut libc::Dl_info) -> c_int {
-    let base = memory::start_of(layout::SPAN);
     // SAFETY: these are the program's arguments for this very function, which would write the same fields.
     unsafe {
-        if !layout::SPAN.contains(&address.addr().wrapping_sub(base.addr())) {
+        if !is_programs(address) {
             return libc::dladdr(address, info);
         }
-        let (dli_fname, dli_fbase) = (program_invocation_name, base.cast());
+        let (dli_fname, dli_fbase) = (program_invocation_name, memory::start_of(layout::SPAN).cast());
         info.write(libc::Dl_info { dli_fname, dli_fbase, dli_sname: ptr::null(), dli_saddr: ptr::null_mut() });
     }
     1
@@ -106,8 +109,14 @@ unsafe extern "C" fn dladdr(address: *const c_void, info: *mut libc::Dl_info) ->
 unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
     // SAFETY: these are the program's arguments for this very function, so `name` is a C string.
     let (found, name) = unsafe { (libc::dlsym(handle, name), CStr::from_ptr(name)) };
-    let own = interpose::definition(name.to_bytes()).filter(|_| handle == libc::RTLD_DEFAULT && !found.is_null());
-    own.map_or(found, |address| address as *mut c_void)
+    // The loader has the program's symbols among the libraries', where a native program's come first.
+    if handle == libc::RTLD_NEXT && is_programs(found) {
+        return libraries::find_other(name, found as usize).unwrap_or(0) as *mut c_void;
+    }
+    let Some(own) = interpose::definition(name.to_bytes()).filter(|_| !found.is_null()) else { return found };
+    // SAFETY: a null path loads nothing, and gives the main program's handle.
+    let is_global = handle == libc::RTLD_DEFAULT || handle == unsafe { libc::dlopen(ptr::null(), libc::RTLD_LAZY) };
+    if is_global { own as *mut c_void } else { found }
 }
 
 unsafe extern "C" fn dlvsym(handle: *mut c_void, name: *const c_char, version: *const c_char) -> *mut c_void {

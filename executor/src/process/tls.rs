@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{ptr, slice};
 
-use farjit_protocol::{Error, Result, ThreadLocal, TlsReserve};
+use farjit_protocol::{Error, Result, THREAD_ANCHOR, ThreadLocal, TlsReserve};
 use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Sym};
 use object::elf;
 
@@ -80,6 +80,27 @@ pub(super) fn find(name: &CStr) -> Option<ThreadLocal> {
     Some(ThreadLocal { module, module_offset, thread_pointer_offset: static_offset.map(|[offset, _]| offset as i64) })
 }
 
+/// Makes the thread-locals that the library at `base` exports lead to the reserve, if it is one with a
+/// [`THREAD_ANCHOR`]. Once its own block is in static TLS, the reserve is at one distance from that in every thread.
+pub(super) fn anchor_exports(base: usize) -> Result<()> {
+    let mut symbols: *mut [Elf64_Sym] = &mut [];
+    objects::for_each(|object| {
+        if object.base() == base && object.first_symbol_name() == Some(THREAD_ANCHOR) {
+            symbols = object.symbols();
+        }
+    });
+    if symbols.is_empty() {
+        return Ok(());
+    }
+    let block = find(THREAD_ANCHOR).and_then(|anchor| anchor.thread_pointer_offset);
+    let block = block.ok_or_else(|| Error::Refused("there is no static thread-local storage left".into()))?;
+    // SAFETY: the controller made this library writable throughout, and nothing is looking a name up in it yet.
+    for symbol in unsafe { &mut *symbols }.iter_mut().filter(|symbol| symbol.st_info & 0xf == elf::STT_TLS) {
+        symbol.st_value = symbol.st_value.wrapping_sub(block as u64);
+    }
+    Ok(())
+}
+
 /// A whole shared object, apart from its string table, which follows. It has no padding.
 #[repr(C)]
 struct Probe {
@@ -93,11 +114,9 @@ struct Probe {
 
 fn resolve(name: &CStr, kinds: [u32; 2]) -> Option<[u64; 2]> {
     let (handle, _file) = libraries::open_image(&probe_image(name, kinds), libc::RTLD_NOW).ok()?;
-    let mut link_map: *const usize = ptr::null();
-    // SAFETY: the handle is open, so it has a link map, whose first field is the address of the probe.
+    // SAFETY: the handle is open, and the probe is at its base.
     unsafe {
-        libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut link_map).cast());
-        let results = (*(*link_map as *const Probe)).results;
+        let results = (*(libraries::base(handle) as *const Probe)).results;
         libc::dlclose(handle);
         Some(results)
     }

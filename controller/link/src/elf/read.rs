@@ -221,6 +221,9 @@ impl<'a> Reader<'a> {
         let is_allocated = has(elf::SHF_ALLOC);
         // The relocations of a compressed section are for contents that it does not have.
         let is_plain = matches!(header.sh_type(Le), elf::SHT_PROGBITS | elf::SHT_NOTE) && !has(elf::SHF_COMPRESSED);
+        if has(elf::SHF_EXECINSTR) && !has(elf::SHF_EXCLUDE) {
+            self.check_code(header)?;
+        }
         if !(is_allocated || keeps_all && is_plain) || has(elf::SHF_EXCLUDE) {
             return Ok(None);
         }
@@ -249,6 +252,18 @@ impl<'a> Reader<'a> {
             group: None,
             contents,
             relocations: 0..0,
+        }))
+    }
+
+    /// Refuses what would fault, or never run.
+    fn check_code(&mut self, header: &elf::SectionHeader64<Le>) -> Result<(), Fault> {
+        let is_writable = header.sh_flags(Le) & u64::from(elf::SHF_WRITE) != 0;
+        Err(Fault::Unsupported(match self.name(self.section_names, header.sh_name(Le))?.1 {
+            b".note.GNU-stack" => "an executable stack, such as the address of a nested function needs",
+            _ if header.sh_size(Le) == 0 => return Ok(()),
+            b".init" | b".fini" => "code in the section `.init` or `.fini`",
+            _ if is_writable => "a section that is both code and writable",
+            _ => return Ok(()),
         }))
     }
 
@@ -292,7 +307,11 @@ impl<'a> Reader<'a> {
     }
 
     fn symbol(&mut self, index: SymbolIndex, entry: &elf::Sym64<Le>) -> Result<Symbol, Fault> {
-        let (name, text) = self.symbol_name(index, entry)?;
+        let (mut name, text) = self.symbol_name(index, entry)?;
+        // The default version of a name is what the plain name stands for.
+        if let Some(at) = memchr::memchr(b'@', text).filter(|&at| at > 0 && text[at..].starts_with(b"@@")) {
+            name = name.part(0, at);
+        }
         let (value, size, thread_local) = (entry.st_value(Le), entry.st_size(Le), entry.st_type() == elf::STT_TLS);
         self.parts.uses_thread_locals |= thread_local;
         let binding = match entry.st_bind() {

@@ -286,7 +286,8 @@ impl Linker {
         Ok(found)
     }
 
-    /// A shared library that holds only the addresses of [`Self::exports`], for `dlsym` and other libraries.
+    /// A shared library that only says where [`Self::exports`] and the static thread-locals are, for `dlsym` and other
+    /// libraries.
     pub fn export_library(&self, exports: &[(SymbolRef, RemoteAddr)]) -> Vec<u8> {
         let export = |&(symbol, address): &(SymbolRef, RemoteAddr)| {
             let body = self.program.symbol(self.program.definition(symbol).unwrap_or(symbol)).body;
@@ -296,7 +297,10 @@ impl Linker {
             };
             elf::Export { name: self.program.name(symbol), kind, value: address.0, size: body.size().unwrap_or(0) }
         };
-        elf::library(&exports.iter().map(export).collect::<Vec<_>>(), None)
+        let mut symbols = self.static_thread_local_exports();
+        let block = (!symbols.is_empty()).then(|| elf::ThreadLocals { image: Vec::new(), size: 1, align: 1 });
+        symbols.extend(exports.iter().map(export));
+        elf::library(&symbols, block.as_ref())
     }
 
     fn flush<T>(&mut self, result: T, writes: &mut Writes) -> T {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use farjit_protocol::{Region, Reply, Request, ThreadLocal, TlsReserve};
+use farjit_protocol::{Region, Reply, Request, THREAD_ANCHOR, ThreadLocal, TlsReserve};
 use object::elf::STT_TLS;
 
 use super::arena::{Taken, lay_out};
@@ -86,7 +86,7 @@ fn add_block(program: &mut Program, block: ThreadLocal) -> u32 {
     program.thread_local_blocks.insert(block) as u32
 }
 
-/// The one symbol in the library that holds a block.
+/// The symbol that marks the start of a block in its library.
 fn library_symbol(block: u32) -> String {
     format!("farjit.thread_locals.{block}")
 }
@@ -191,7 +191,12 @@ impl Linker {
         library.size = library.size.max(1);
         let name = library_symbol(block);
         let start = elf::Export { name: name.as_bytes(), kind: STT_TLS, value: 0, size: library.size };
-        let image = elf::library(&[start], Some(&library));
+        let mut exports = vec![start];
+        // Where units come and go, a name must not outlast its unit.
+        if !self.separates_exit_handlers {
+            exports.extend(self.thread_local_exports(block));
+        }
+        let image = elf::library(&exports, Some(&library));
         let replies =
             host.ask(vec![Request::LoadImage(image), Request::LookUpThreadLocals([name].into_iter().collect())])?;
         self.placed_mut(keeper).thread_local_library = Some(block);
@@ -200,6 +205,26 @@ impl Linker {
         // Offsets from the block's base have been handed out on the footing that it moves.
         self.program.thread_local_blocks[block as usize] = ThreadLocal { thread_pointer_offset: None, ..found };
         Ok(())
+    }
+
+    /// The exports that are in a block, with their distances from its base.
+    fn thread_local_exports(&self, wanted: u32) -> impl Iterator<Item = elf::Export<'_>> {
+        self.program.exports().filter_map(move |symbol| match self.known_value(symbol) {
+            Ok(Value::ThreadLocal { block, offset }) if block == wanted => Some(elf::Export {
+                name: self.program.name(symbol),
+                kind: STT_TLS,
+                value: offset.wrapping_sub(self.block_base(block)),
+                size: self.program.symbol(symbol).body.size().unwrap_or(0),
+            }),
+            _ => None,
+        })
+    }
+
+    /// The exports that are in the reserve, after their anchor if there are any.
+    pub(super) fn static_thread_local_exports(&self) -> Vec<elf::Export<'_>> {
+        let mut exports = self.thread_local_exports(self.thread_locals.reserve_block).peekable();
+        let anchor = elf::Export { name: THREAD_ANCHOR.to_bytes(), kind: STT_TLS, value: 0, size: 1 };
+        exports.peek().is_some().then_some(anchor).into_iter().chain(exports).collect()
     }
 
     pub(super) fn unload_thread_locals(&mut self, block: u32) {

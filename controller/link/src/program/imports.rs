@@ -1,11 +1,12 @@
 //! The names that no unit defines, which the executor looks up in its libraries.
 
 use farjit_protocol::{RemoteAddr, Reply, Request};
+use object::elf::{STT_FUNC, STT_GNU_IFUNC, STT_TLS};
 
 use super::Program;
 use super::names::NameId;
 use super::unit::Usage;
-use crate::{Error, Result};
+use crate::{Error, Result, SharedLibrary};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Import {
@@ -24,6 +25,44 @@ impl Program {
     /// Whether some unit refers to a name that none defines.
     pub fn imports(&self, name: &[u8]) -> bool {
         self.names.find(name).is_some_and(|id| self.names[id].referenced && self.names[id].definition.is_none())
+    }
+
+    /// Every such name, without its version.
+    pub fn imported(&self) -> impl Iterator<Item = &[u8]> {
+        let names = self.names.iter().filter(|name| name.referenced && name.definition.is_none());
+        names.filter_map(|name| name.text.split(|&byte| byte == b'@').next())
+    }
+
+    /// The address that the executor gave for a name.
+    pub(crate) fn imported_address(&self, name: &[u8]) -> Option<RemoteAddr> {
+        self.names[self.names.find(name)?].import?.address()
+    }
+
+    /// Whether a library would use the program's symbols too soon or too late, if it were loaded before the program
+    /// is: from a constructor, or for a thread-local, to which the executor cannot point it afterwards.
+    pub fn should_precede(&self, library: &SharedLibrary) -> bool {
+        library.symbols.iter().any(|symbol| {
+            let is_ours = self.find(&symbol.name).is_some_and(|found| !self.symbol(found).hidden);
+            let looks_up = !symbol.is_defined && symbol.name == b"dlsym";
+            (is_ours || looks_up) && (library.has_constructors || symbol.kind == STT_TLS)
+        })
+    }
+
+    /// Whether the program can be loaded before a library. Only a strong reference to a function can be mended later.
+    pub fn can_precede(&self, library: &SharedLibrary) -> bool {
+        self.imports_from(library).all(|(id, kind)| matches!(kind, STT_FUNC | STT_GNU_IFUNC) && self.names[id].required)
+    }
+
+    /// Notes that what the program takes from a library which it [can precede](Self::can_precede) are functions.
+    pub fn expect_functions(&mut self, library: &SharedLibrary) {
+        for (id, _) in self.imports_from(library).collect::<Vec<_>>() {
+            self.names[id].usage = self.names[id].usage.max(Usage::Function);
+        }
+    }
+
+    fn imports_from(&self, library: &SharedLibrary) -> impl Iterator<Item = (NameId, u8)> {
+        let wanted = library.symbols.iter().filter(|symbol| symbol.is_defined && self.imports(&symbol.name));
+        wanted.filter_map(|symbol| Some((self.names.find(&symbol.name)?, symbol.kind)))
     }
 
     /// The names that are needed, and that neither a unit nor a look-up has supplied.

@@ -4,7 +4,6 @@ use farjit_protocol::RemoteAddr;
 
 use crate::linker::Linker;
 use crate::linker::memory::Space;
-use crate::program::imports::Import;
 use crate::{Result, SymbolRef, UnitId};
 
 /// Each function that registers a handler, the C library's form that also takes a handle, and the code that moves an
@@ -43,8 +42,7 @@ impl Linker {
         let Some(&(_, with_handle, opening)) = REGISTRARS.iter().find(|&&(plain, ..)| plain == name) else {
             return Ok(None);
         };
-        let import = self.program.names.find(with_handle).and_then(|name| self.program.names[name].import);
-        let Some(Import::Address(target)) = import else { return Ok(None) };
+        let Some(target) = self.program.imported_address(with_handle) else { return Ok(None) };
         let handle = self.place_exit_handle(unit)?;
         let code = [opening, &handle.0.to_le_bytes(), &JUMP_TO_NEXT_WORD, &target.0.to_le_bytes()].concat();
         self.routine(self.placed(symbol.unit).holder, None, &[&code]).map(Some)

@@ -13,7 +13,6 @@ use crate::linker::Linker;
 use crate::linker::memory::{Holder, Space};
 use crate::linker::values::Value;
 use crate::program::TLS_GET_ADDR;
-use crate::program::imports::Import;
 
 /// `mov %fs:0, %rax`
 const READ_THREAD_POINTER: [u8; 9] = [0x64, 0x48, 0x8b, 0x04, 0x25, 0, 0, 0, 0];
@@ -131,8 +130,7 @@ impl Linker {
             self.tls_tables(holder).static_descriptor = Some(function);
             return Ok(self.words(holder, &[function.0, distance])?);
         }
-        let import = self.program.names.find(TLS_GET_ADDR).and_then(|name| self.program.names[name].import);
-        let Some(Import::Address(get_address)) = import else {
+        let Some(get_address) = self.program.imported_address(TLS_GET_ADDR) else {
             return Err(Problem::Malformed("needs `__tls_get_addr`, which the executor lacks"));
         };
         let function =
