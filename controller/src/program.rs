@@ -60,7 +60,8 @@ impl Builder {
         // The executor starts and loads its libraries, and another thread searches the cache, while this one reads.
         let mut libraries = Libraries::start_loading(libraries, target.executor)?;
         let engine = thread::scope(|scope| -> Result<_> {
-            let search = cache::search(inputs, entry, target).and_then(|search| spawn_beside(scope, search).ok());
+            let cached = cache::search(inputs, entry, target)
+                .and_then(|(work, found)| spawn_beside(scope, work).ok().and(Some(found)));
             let read = |input: &Input| Parsed::read(input.clone(), target.options);
             let parsed: Vec<_> = stats.time(Phase::Index, || inputs.iter().map(read).collect::<Result<_>>())?;
             let engine = Engine::new(executor.clone(), self.options.clone(), stats, self.on_error)?;
@@ -70,7 +71,7 @@ impl Builder {
                 engine.entry(entry)
             })?;
             stats.time(Phase::SetUp, || libraries.supply(engine.state().linker.program_mut(), target, stats))?;
-            engine.start(entry, &libraries, || search?.join().ok()?)?;
+            engine.start(entry, &libraries, || cached?.recv().ok())?;
             Ok(engine)
         })?;
         let status = engine.stats.time(Phase::Run, || engine.serve_to_the_end())?;

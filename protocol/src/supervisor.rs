@@ -33,6 +33,9 @@ pub trait Supervisor: Send + Sync {
     /// effect before any later call does, and still reaches forked children after the executor ends.
     fn write(&self, writes: &Writes) -> Result<()>;
 
+    /// Readies the first `bytes` of the code arena, so that another thread's writes there are quicker.
+    fn expect_code(&self, _bytes: usize) {}
+
     /// Copies out part of the counters arena.
     fn read_counters(&self, at: RemoteAddr, into: &mut [u8]) -> Result<()>;
 

@@ -35,6 +35,11 @@ impl Writes {
         &mut self.bytes[start..]
     }
 
+    /// Makes room for more bytes, which spares a large batch from being copied as it grows.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve(bytes);
+    }
+
     pub fn put_zeros(&mut self, region: Region) {
         self.spans.push((region.start, region.size as usize));
         self.bytes.resize(self.bytes.len() + region.size as usize, 0);

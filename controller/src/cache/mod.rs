@@ -10,6 +10,7 @@ mod store;
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 
 use farjit_link::{SymbolRef, UnitId};
 
@@ -36,23 +37,28 @@ pub struct Session {
     compiler: Key,
 }
 
-/// The work of finding what the cache has for a program. There is none without a cache, or with nothing to compile.
+/// The work of finding what the cache has for a program, and where the result arrives. There is none without a cache, or
+/// with nothing to compile.
 pub fn search<'a>(
     inputs: &'a [Input],
     entry: &'a str,
     target: Target<'a>,
-) -> Option<impl FnOnce() -> Option<(Session, Key, Saved)> + 'a> {
+) -> Option<(impl FnOnce() -> Option<()> + 'a, Receiver<(Session, Key, Saved)>)> {
     target.options.cache.as_ref().filter(|_| inputs.iter().any(|input| input.kind() == Kind::Ir))?;
     // Nothing is known of what a pass does.
     target.options.passes.is_empty().then_some(())?;
-    Some(move || {
+    let (sender, found) = mpsc::sync_channel(1);
+    let work = move || {
         let contents: Vec<_> = inputs.iter().map(|input| (input.namespace.0, blake3::hash(input.bytes()))).collect();
         let session = Session::open(target)?;
         // The entry decides which members of archives join, and so how units are numbered.
         let key = key_of((session.compiler, contents, entry, std::mem::discriminant(&target.options.partition)));
-        let saved = session.load(EntryKind::Program, key).unwrap_or_default();
-        Some((session, key, saved))
-    })
+        let saved: Saved = session.load(EntryKind::Program, key).unwrap_or_default();
+        let bytes =
+            saved.iter().filter_map(|(_, code)| code.artifact.sections.first()).map(|code| code.bytes.len()).sum();
+        sender.send((session, key, saved)).ok().map(|()| target.executor.expect_code(bytes))
+    };
+    Some((work, found))
 }
 
 impl Session {

@@ -77,17 +77,21 @@ impl Session {
     }
 
     pub(super) fn store(&self, kind: EntryKind, key: Key, contents: &impl Serialize) {
-        let mut entry = vec![0; blake3::OUT_LEN];
+        let mut entry = Checksum::default().to_vec();
         if let Err(error) = farjit_protocol::encode(&mut entry, contents) {
             return tracing::warn!(%key, %error, "cannot write to the cache");
         }
-        let (sum, contents) = entry.split_at_mut(blake3::OUT_LEN);
-        sum.copy_from_slice(checksum(key, contents).as_bytes());
+        let (sum, contents) = entry.split_at_mut(size_of::<Checksum>());
+        sum.copy_from_slice(&checksum(key, contents));
         self.cache.store(CacheKey { kind, hash: key.into() }, &entry);
     }
 }
 
+type Checksum = [u8; 4];
+
 /// It covers the key, so that an entry is no good under another's name.
-fn checksum(key: Key, contents: &[u8]) -> Key {
-    blake3::keyed_hash(key.as_bytes(), contents)
+fn checksum(key: Key, contents: &[u8]) -> Checksum {
+    let mut hasher = crc32fast::Hasher::new();
+    [key.as_bytes(), contents].iter().for_each(|bytes| hasher.update(bytes));
+    hasher.finalize().to_le_bytes()
 }

@@ -227,6 +227,10 @@ impl Supervisor for LocalSupervisor {
         self.state.memory()?.write(self.base()?, writes)
     }
 
+    fn expect_code(&self, bytes: usize) {
+        self.state.memory().iter().for_each(|memory| memory.populate_code(bytes));
+    }
+
     fn read_counters(&self, at: RemoteAddr, into: &mut [u8]) -> Result<()> {
         self.state.memory()?.read_counters(self.base()?, at, into)
     }

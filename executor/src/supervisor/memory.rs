@@ -80,6 +80,11 @@ impl SharedMemory {
         Ok(())
     }
 
+    /// Page faults are most of the cost of a first write. A kernel that refuses this leaves them to the writer.
+    pub(super) fn populate_code(&self, bytes: usize) {
+        _ = self.sealed.advise_range(Advice::PopulateWrite, layout::CODE.start, bytes.min(layout::CODE.len()));
+    }
+
     pub(super) fn read_counters(&self, base: RemoteAddr, at: RemoteAddr, into: &mut [u8]) -> Result<()> {
         let size = into.len() as u64;
         layout::region(base, layout::COUNTERS).offset_of(at, size).ok_or(Error::BadAddress { at, size })?;

@@ -78,6 +78,8 @@ impl Linker {
         }
         self.install_thread_locals(host)?;
 
+        let sizes = objects.iter().flat_map(|(_, object)| object.sections().map(|(_, it)| object.contents(it).len()));
+        writes.reserve(sizes.sum());
         for pass in &mut passes {
             let mut frames = Frames::new();
             for (index, section) in pass.object.sections() {

@@ -101,10 +101,13 @@ impl Linker {
         if let (Link::Stub(_), Some(switch)) = (self.program.symbol(symbol).link, self.switches.get(&name)) {
             return Ok(Value::Address(self.functions.address(switch.stub)));
         }
-        Ok(match self.program.names[name].import {
+        let is_weak = self.program.symbol(symbol).binding == Binding::WeakUndefined;
+        // No library can define a hidden name. The executor stands in for the start files, as with `__dso_handle`.
+        let is_sealed = is_weak && self.program.symbol(symbol).hidden && !self.program.name(symbol).starts_with(b"__");
+        Ok(match self.program.names[name].import.filter(|_| !is_sealed) {
             Some(Import::Address(address)) => Value::Address(address),
             Some(Import::ThreadLocal(block)) => Value::ThreadLocal { block, offset: 0 },
-            None if self.program.symbol(symbol).binding == Binding::WeakUndefined => Value::Address(RemoteAddr(0)),
+            None if is_weak => Value::Address(RemoteAddr(0)),
             None => Value::Missing(name),
         })
     }

@@ -17,8 +17,6 @@ use memmap2::{Advice, MmapMut};
 
 const REGION: usize = 64 << 20;
 const HUGE_PAGE: usize = 2 << 20;
-/// This much comes before the first huge page, which a tiny run would not repay.
-const SMALL_PAGES: usize = 256 << 10;
 /// Of every block, and so also the smallest size.
 const ALIGN: usize = 16;
 const LARGEST: usize = 2 << 20;
@@ -67,8 +65,8 @@ impl Class {
 /// Call it once. The advice only makes things quicker, so it may be refused.
 pub fn prepare() {
     let Ok(map) = MmapMut::map_anon(REGION + HUGE_PAGE) else { return };
-    let offset = (map.as_ptr().addr() + SMALL_PAGES).wrapping_neg() % HUGE_PAGE;
-    let _ = map.advise_range(Advice::HugePage, offset + SMALL_PAGES, REGION - SMALL_PAGES);
+    let offset = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+    let _ = map.advise_range(Advice::HugePage, offset, REGION);
     // A fork would break up the huge pages. The only one is the signal witness, which never uses the heap.
     let _ = map.advise(Advice::DontFork);
     HEAP.start.store(std::mem::ManuallyDrop::new(map)[offset..].as_mut_ptr(), Release);

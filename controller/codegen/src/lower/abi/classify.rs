@@ -246,6 +246,13 @@ impl Classifier<'_> {
             Repr::Lanes { element, lanes } => leaves.extend((0..lanes).map(|_| element)),
             _ => leaves.push(leaf),
         });
+        let is_long_mask =
+            |&leaf: &Type| matches!(repr::repr(self.types, leaf), Repr::Simd(it) if it.is_mask() && it.lanes > 64);
+        if let Some(mask) =
+            leaves.iter().copied().find(is_long_mask).filter(|_| self.abi.prototype.conv != CallConv::FAST)
+        {
+            return Err(Error::unsupported(format_args!("passing or returning `{}`", self.types.display(mask))));
+        }
         Ok(leaves)
     }
 
