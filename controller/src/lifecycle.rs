@@ -29,12 +29,7 @@ impl Jit {
     /// Finalizes a module and compiles all its functions, on every CPU. The error is that of the first to fail.
     pub fn compile(&self, module: &ModuleHandle) -> Result<()> {
         self.finalize(module)?;
-        let state = self.engine.state();
-        let functions: Vec<_> = state.modules.functions_in(state.unit(module)?).collect();
-        drop(state);
-        self.engine.compile_all(functions.clone());
-        let state = self.engine.state();
-        functions.iter().try_for_each(|function| state.outcome(function.symbol))
+        self.engine.compile_module(module)
     }
 
     /// Makes `name` stand for an address in the executor, until the handle is removed.

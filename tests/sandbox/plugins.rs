@@ -1,11 +1,14 @@
 //! Loading plugins, calling them, passing memory, and starting afresh.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Mutex};
 
-use farjit::{Caller, Error, Plugin, PluginBuilder, PluginError, PluginLimits, RemoteAddr, Stream};
+use farjit::{
+    CacheKey, Caller, Error, ObjectCache, Plugin, PluginBuilder, PluginError, PluginLimits, RemoteAddr, Stream,
+};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{Pid, geteuid, getpgid};
 
@@ -44,6 +47,29 @@ fn exports_are_called_with_their_types() {
         assert_eq!(next(&plugin).unwrap(), 100);
     }
     assert!(load(Plugin::builder()).function::<(f64,), i32>("next").is_err());
+}
+
+#[test]
+fn a_cache_serves_the_second_load() {
+    #[derive(Default)]
+    struct Counting(Mutex<(HashMap<CacheKey, Vec<u8>>, usize)>);
+    impl ObjectCache for Counting {
+        fn load(&self, key: CacheKey) -> Option<Vec<u8>> {
+            self.0.lock().unwrap().0.get(&key).cloned()
+        }
+
+        fn store(&self, key: CacheKey, entry: &[u8]) {
+            let (entries, stores) = &mut *self.0.lock().unwrap();
+            entries.insert(key, entry.into());
+            *stores += 1;
+        }
+    }
+    let cache = Arc::new(Counting::default());
+    let [first, second] = [(); 2].map(|()| {
+        assert_eq!(next(&load(Plugin::builder().cache(cache.clone()))).unwrap(), 100);
+        std::mem::take(&mut cache.0.lock().unwrap().1)
+    });
+    assert!(first > 5 && second == 0, "{first} and then {second} entries were stored");
 }
 
 #[test]

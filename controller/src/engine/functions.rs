@@ -14,7 +14,7 @@ use crate::debug;
 use crate::load::Function;
 use crate::stats::{Count, Phase};
 use crate::threads::in_parallel;
-use crate::{Error, Partition, Result};
+use crate::{Error, ModuleHandle, Partition, Result};
 
 /// What is left of a callee's chance when its caller is itself only a guess, and the least that is then worth a compile.
 const LOOK_AHEAD_DISCOUNT: f32 = 0.8;
@@ -210,6 +210,16 @@ impl Engine {
             let error = error.clone();
             self.refuse(state, trampoline, &error);
         }
+    }
+
+    /// Compiles all of a loaded module, and gives the first fault.
+    pub fn compile_module(self: &Arc<Self>, module: &ModuleHandle) -> Result<()> {
+        let state = self.state();
+        let functions: Vec<_> = state.modules.functions_in(state.unit(module)?).collect();
+        drop(state);
+        self.compile_all(functions.clone());
+        let state = self.state();
+        functions.iter().try_for_each(|function| state.outcome(function.symbol))
     }
 
     /// Returns when each of `functions` that the program can reach is linked or has failed.

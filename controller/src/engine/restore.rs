@@ -12,7 +12,7 @@ use crate::load::Modules;
 use crate::stats::Count;
 
 /// A batch of this many functions is small enough for its buffer to stay in the CPU's cache.
-const BATCH: usize = 64;
+const BATCH: usize = 16;
 
 /// What the cache is to keep: one entry for a whole program, or else one for each module.
 #[derive(Default)]

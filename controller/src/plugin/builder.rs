@@ -2,13 +2,14 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use farjit_protocol::{Denial, Sandbox};
 
 use super::caller::HostClosure;
 use super::{Caller, Plugin, PluginTemplate, Result};
-use crate::{HostFunction, Input, Options, Stream, Tier};
+use crate::{HostFunction, Input, ObjectCache, Options, Stream, Tier};
 
 /// Caps on each instance of a plugin, and on its template.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +54,7 @@ pub struct PluginBuilder {
     pub(super) streams: Option<[Stream; 3]>,
     pub(super) hosts: Vec<Host>,
     pub(super) initialiser: Option<String>,
+    pub(super) cache: Option<Arc<dyn ObjectCache>>,
 }
 
 pub(super) struct Host {
@@ -70,6 +72,7 @@ impl Default for PluginBuilder {
             streams: None,
             hosts: Vec::new(),
             initialiser: None,
+            cache: None,
         }
     }
 }
@@ -93,6 +96,11 @@ impl PluginBuilder {
     /// Names a `void f(void)` to call in the template, after the constructors. Every instance starts with its work done.
     pub fn initialiser(self, name: &str) -> Self {
         Self { initialiser: Some(name.into()), ..self }
+    }
+
+    /// Keeps its compiled functions in `cache`, so that loading it again, even after an edit, is several times quicker.
+    pub fn cache(self, cache: Arc<dyn ObjectCache>) -> Self {
+        Self { cache: Some(cache), ..self }
     }
 
     /// Lets it read a file, or everything in a folder. Opening any other then fails, and does not end it.
@@ -146,6 +154,7 @@ impl PluginBuilder {
         Options {
             tier: Tier::Optimised,
             speculation: None,
+            cache: self.cache.clone(),
             untrusted: self.is_sandboxed,
             untrusted_compile_time: self.limits.compile_time,
             ..Options::default()

@@ -43,7 +43,7 @@ impl PluginTemplate {
 
     pub(super) fn load(builder: PluginBuilder, input: Input) -> Result<Self> {
         let options = builder.options();
-        let PluginBuilder { limits, sandbox, is_sandboxed, streams, hosts, initialiser } = builder;
+        let PluginBuilder { limits, sandbox, is_sandboxed, streams, hosts, initialiser, cache: _ } = builder;
         let (libraries, output_limit) = (sandbox.libraries.clone(), streams.is_none().then_some(limits.output));
         let launch = Launch {
             args: vec!["farjit-plugin".into()],
@@ -126,10 +126,8 @@ fn compile_whole(jit: &Jit, module: &ModuleHandle) -> Result<Loaded, Error> {
     let (engine, _turn) = (&jit.engine, jit.engine.turns.take());
     let unit = engine.state().unit(module)?;
     let loaded = engine.load(&[unit])?;
-    let functions: Vec<_> = engine.state().modules.functions_in(unit).collect();
-    engine.compile_all(functions.clone());
+    engine.compile_module(module)?;
     let state = engine.state();
-    functions.iter().try_for_each(|function| state.outcome(function.symbol))?;
     let missing = state.linker.traps().chain(state.linker.dangling()).next();
     missing.map_or(Ok(loaded), |error| Err(error.clone().into()))
 }

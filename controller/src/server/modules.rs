@@ -14,7 +14,8 @@ use super::Service;
 use crate::cache::{Key, key_of};
 use crate::compile::untrusted;
 use crate::load::Parsed;
-use crate::shared::{Charge, OVERHEAD, Payer, lock};
+use crate::shared::{Charge, OVERHEAD, Payer};
+use crate::threads::lock;
 use crate::{Input, Result};
 
 const MAX_FILES: usize = 1024;

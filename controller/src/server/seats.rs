@@ -8,7 +8,8 @@ use farjit_remote::{PeerId, RemoteSupervisor};
 use slab::Slab;
 
 use super::Service;
-use crate::shared::{Account, Payer, lock};
+use crate::shared::{Account, Payer};
+use crate::threads::lock;
 
 /// One seat in this many is only for identities that have no more than that, so that no identity can shut others out.
 const RESERVE: usize = 8;

@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 
-use super::lock;
 use crate::cache::Key;
+use crate::threads::lock;
 
 /// What anything costs to keep, however small it is.
 pub const OVERHEAD: usize = 1 << 10;

@@ -118,8 +118,3 @@ impl Commons {
         }
     }
 }
-
-/// Nothing that a server's locks guard is left half changed by a panic.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -11,10 +11,10 @@ use farjit_link::{Artifact, Relocation, Section, SymbolRef};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::lock;
 use super::memory::{Charge, Memory};
 use crate::Result;
 use crate::cache::Key;
+use crate::threads::lock;
 
 /// A program has started up once it has called nothing new for this long.
 const SETTLED: Duration = Duration::from_millis(150);

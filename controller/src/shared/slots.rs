@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use prometheus_client::metrics::gauge::Gauge;
 
-use super::lock;
+use crate::threads::lock;
 
 /// The nanoseconds that someone has had. They change only under the queue's lock.
 #[derive(Default)]

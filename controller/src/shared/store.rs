@@ -11,8 +11,9 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use redis::{Client, FromRedisValue, Pipeline, RedisError};
 
-use super::{Label, lock};
+use super::Label;
 use crate::cache::Key;
+use crate::threads::lock;
 use crate::{Error, Result};
 
 /// For connecting, and for each read and write of the socket.

@@ -36,8 +36,6 @@ pub struct Module<'a> {
 pub enum Precedence {
     /// As a strong definition does.
     Ordinary,
-    /// As a function in [`Module::replaceable`] does.
-    Replaceable,
     /// It stands in for all of them, even inside their own units, and for modules' local functions of that name.
     Override,
 }

@@ -114,7 +114,6 @@ impl Program {
         let declaration = Declaration::new(name, Binding::Global, SymbolKind::Function);
         let mut unit = Unit::from_module(Module { file: &file, ..Module::default() }, [declaration].into_iter())?;
         unit.symbols[0].body = Body::Absolute(address.0);
-        unit.symbols[0].replaceable = precedence == Precedence::Replaceable;
         self.add(Unit { overrides: precedence == Precedence::Override, ..unit })
     }
 
