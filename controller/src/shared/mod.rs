@@ -6,7 +6,7 @@ mod slots;
 mod store;
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -18,6 +18,7 @@ pub use self::slots::{Account, Payer, Slots};
 pub use self::store::Store;
 use crate::Result;
 use crate::cache::Key;
+use crate::threads::lock;
 
 /// With more clients than this for each slot, CPU time is dearer than a client's round trip.
 const CROWD: usize = 4;
