@@ -27,6 +27,9 @@ pub type Key = blake3::Hash;
 /// The functions of a program, in the order of their first calls.
 pub type Saved = Vec<(SymbolRef, Code)>;
 
+/// The cache, a program's key in it, and what that holds.
+pub type Found = (Session, Key, Saved);
+
 /// The unit that a module's entry gives the module's own symbols.
 pub const OWN: UnitId = UnitId(1);
 
@@ -43,7 +46,7 @@ pub fn search<'a>(
     inputs: &'a [Input],
     entry: &'a str,
     target: Target<'a>,
-) -> Option<(impl FnOnce() -> Option<()> + 'a, Receiver<(Session, Key, Saved)>)> {
+) -> Option<(impl FnOnce() -> Option<()> + 'a, Receiver<Found>)> {
     target.options.cache.as_ref().filter(|_| inputs.iter().any(|input| input.kind() == Kind::Ir))?;
     // Nothing is known of what a pass does.
     target.options.passes.is_empty().then_some(())?;

@@ -8,7 +8,7 @@ use farjit_link::{Loaded, SymbolRef};
 use farjit_protocol::{Program, Request};
 
 use super::Engine;
-use crate::cache::{Key, Saved, Session};
+use crate::cache::Found;
 use crate::libraries::{self, Libraries};
 use crate::stats::Phase;
 use crate::{Error, Partition, Result};
@@ -29,7 +29,7 @@ impl Engine {
         self: &Arc<Self>,
         entry: SymbolRef,
         libraries: &Libraries,
-        cached: impl FnOnce() -> Option<(Session, Key, Saved)>,
+        cached: impl FnOnce() -> Option<Found>,
     ) -> Result<()> {
         self.admit_profiler()?;
         let requests = self.stats.time(Phase::SetUp, || self.prepare(entry, libraries))?;
