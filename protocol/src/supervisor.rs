@@ -167,7 +167,12 @@ pub enum Error {
     Ended(ExitStatus),
     /// The executor cannot read or write there, and lives on.
     #[error("{size} bytes at {at:?} are misaligned, or are not memory of the executor that can be used so")]
-    BadAddress { at: RemoteAddr, size: u64 },
+    BadAddress {
+        /// The first address asked for.
+        at: RemoteAddr,
+        /// How many bytes were asked for.
+        size: u64,
+    },
     /// A deadline has passed.
     #[error("the executor did not answer in time")]
     TimedOut,
@@ -181,7 +186,12 @@ pub enum Error {
     #[error(
         "the peer speaks version {theirs} of farjit's protocol, and this program version {ours}; use matching builds"
     )]
-    Version { ours: u32, theirs: u32 },
+    Version {
+        /// This side's version of the protocol.
+        ours: u32,
+        /// The peer's.
+        theirs: u32,
+    },
     /// The peer has broken the protocol.
     #[error("bad message: {0}")]
     Malformed(String),
@@ -190,7 +200,12 @@ pub enum Error {
     Disconnected,
     /// A system call has failed.
     #[error("cannot {action}: {cause}")]
-    System { action: String, cause: String },
+    System {
+        /// What it was meant to do.
+        action: String,
+        /// What the system said.
+        cause: String,
+    },
 }
 
 impl Error {

@@ -8,6 +8,7 @@
 //! | Push: the controller dials, and says what to start | [`RemoteSupervisor::launch`] | [`serve`], or [`listen`] |
 //! | Pull: the agent dials, and says what to compile | [`RemoteSupervisor::hear`] | [`pull`] |
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod agent;
 mod channel;

@@ -2,9 +2,11 @@
 
 use std::fmt;
 
+/// The result of reading, verifying or changing IR.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Boxed, so that a `Result` costs the readers' hot paths one word.
+/// A fault in a module, with its place.
+// Boxed, so that a `Result` costs the readers' hot paths one word.
 #[derive(Clone, Debug)]
 pub struct Error(Box<Details>);
 
@@ -18,6 +20,7 @@ struct Details {
     position: Option<Position>,
 }
 
+/// Why IR is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
     /// Not valid LLVM IR.
@@ -31,7 +34,9 @@ pub enum ErrorKind {
 /// A place in IR text. Lines and columns count from 1.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Position {
+    /// The line.
     pub line: u32,
+    /// The column within it.
     pub column: u32,
     /// The text around the place, on one line.
     pub excerpt: String,
@@ -40,11 +45,13 @@ pub struct Position {
 }
 
 impl Error {
+    /// An error with no place yet.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Box::new(Details { kind, message: message.into(), file: None, owner: None, position: None }))
     }
 
+    /// An error of [`ErrorKind::Malformed`].
     #[cold]
     pub fn malformed(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Malformed, message)
@@ -56,40 +63,47 @@ impl Error {
         Self::new(ErrorKind::Unsupported, format!("{what} is not supported"))
     }
 
+    /// An error of [`ErrorKind::Limit`].
     #[cold]
     pub fn limit(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Limit, message)
     }
 
+    /// Why the IR is refused.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
+    /// What is wrong, without the file, the global or the position.
     pub fn message(&self) -> &str {
         &self.0.message
     }
 
+    /// Where it is wrong. Bitcode has no positions.
     pub fn position(&self) -> Option<&Position> {
         self.0.position.as_ref()
     }
 
     // The first place given is the most exact, so the next four keep it.
 
+    /// Names the file, unless one is named already.
     pub fn in_file(mut self, file: &str) -> Self {
         self.0.file.get_or_insert_with(|| file.into());
         self
     }
 
+    /// Names the function, unless a global is named already.
     pub fn in_function(mut self, name: &[u8]) -> Self {
         self.0.owner.get_or_insert_with(|| format!("function @{}", String::from_utf8_lossy(name).escape_debug()));
         self
     }
 
-    pub fn in_global(mut self, name: &[u8]) -> Self {
+    pub(crate) fn in_global(mut self, name: &[u8]) -> Self {
         self.0.owner.get_or_insert_with(|| format!("@{}", String::from_utf8_lossy(name).escape_debug()));
         self
     }
 
+    /// Gives the position, unless there is one already.
     pub fn at(mut self, position: Option<Position>) -> Self {
         self.0.position = self.0.position.take().or(position);
         self

@@ -3,6 +3,7 @@
 //! Opening a [`Module`] only indexes it. Function bodies and initialisers are decoded when asked for, from any
 //! thread, and each result stands alone: it refers to the module's types and globals and to nothing else.
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod analysis;
 mod bitcode;

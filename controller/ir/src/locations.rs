@@ -20,6 +20,7 @@ pub struct Location {
     pub name: Arc<str>,
     /// The same by its mangled name, if it has one.
     pub symbol: Arc<str>,
+    /// The source file's path.
     pub file: Arc<str>,
     /// Zero for code that belongs to no one line.
     pub line: u32,

@@ -10,16 +10,40 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// An object or archive is damaged.
     #[error("{file}: malformed: {what}")]
-    Malformed { file: String, what: String },
+    Malformed {
+        /// The object or archive.
+        file: String,
+        /// The damage.
+        what: String,
+    },
     /// It uses what the linker does not have.
     #[error("{file}: not supported: {what}")]
-    Unsupported { file: String, what: String },
+    Unsupported {
+        /// The module, object or archive.
+        file: String,
+        /// The construct.
+        what: String,
+    },
     /// A name has two strong definitions.
     #[error("duplicate symbol `{symbol}`: both {first} and {second} define it")]
-    Duplicate { symbol: String, first: String, second: String },
+    Duplicate {
+        /// The name.
+        symbol: String,
+        /// The file of the earlier definition.
+        first: String,
+        /// The file of the later one.
+        second: String,
+    },
     /// A replacement meets an ordinary definition.
     #[error("{second} cannot replace `{symbol}`: {first} did not add it as replaceable")]
-    NotReplaceable { symbol: String, first: String, second: String },
+    NotReplaceable {
+        /// The name.
+        symbol: String,
+        /// The file of the earlier definition.
+        first: String,
+        /// The file of the later one.
+        second: String,
+    },
     /// A mock comes after the code that it is for.
     #[error("cannot override `{0}`: loaded code is bound to it; override it earlier, or add it as replaceable")]
     TooLate(String),
@@ -28,16 +52,42 @@ pub enum Error {
     Removed(String),
     /// A loaded module needs the one that is to go.
     #[error("cannot remove {file}: {user} refers to it; remove that first, or both at once")]
-    InUse { file: String, user: String },
+    InUse {
+        /// The module that is to go.
+        file: String,
+        /// The module that needs it.
+        user: String,
+    },
     /// Nothing defines a name that is needed.
     #[error("{file}: undefined symbol `{symbol}`, needed by `{user}`; add the file or library that defines it")]
-    Missing { file: String, symbol: String, user: String },
+    Missing {
+        /// The file that has the reference.
+        file: String,
+        /// The name.
+        symbol: String,
+        /// The definition that has the reference.
+        user: String,
+    },
     /// The code assumes something of an address that does not hold in this process.
     #[error("{file}: `{user}` cannot reach `{symbol}`: {why}; recompile it with -fPIC")]
-    Unreachable { file: String, symbol: String, user: String, why: &'static str },
+    Unreachable {
+        /// The file that has the reference.
+        file: String,
+        /// What it refers to.
+        symbol: String,
+        /// The definition that has the reference.
+        user: String,
+        /// What does not hold.
+        why: &'static str,
+    },
     /// A chosen address cannot be used.
     #[error("cannot place {file}: {what}")]
-    Misplaced { file: String, what: String },
+    Misplaced {
+        /// The module or object.
+        file: String,
+        /// What is wrong with the address.
+        what: String,
+    },
     /// One of the executor's arenas is used up.
     #[error("the program is too large: the executor has no more room for {0}")]
     Full(&'static str),

@@ -3,6 +3,7 @@
 use crate::analysis::dominators::{NONE, Search};
 use crate::{Block, Body};
 
+/// A body's predecessors and dominators. It goes stale when a block or an edge changes.
 pub struct Cfg {
     /// One for each block, and a last one that ends the last block's predecessors.
     nodes: Vec<Node>,
@@ -22,6 +23,7 @@ struct Node {
 }
 
 impl Cfg {
+    /// Analyses a body, each of whose blocks must end with a terminator.
     pub fn new(body: &Body) -> Self {
         let nodes = vec![Node { first_predecessor: 0, idom: NONE, number: NONE, dominated: 0 }; body.blocks.len() + 1];
         let mut cfg = Self { nodes, predecessors: Vec::new(), order: Vec::new(), postorder: Vec::new() };
@@ -47,6 +49,7 @@ impl Cfg {
         &self.postorder
     }
 
+    /// Whether a path leads from the entry to `block`.
     #[inline]
     pub fn is_reachable(&self, block: Block) -> bool {
         self.nodes[block.index()].dominated != 0

@@ -9,9 +9,11 @@ use crate::{Block, Body, Cfg, Error, Module, Op, Result, Value, limits};
 /// Sharing is not worth an analysis unless it might save this many bytes.
 const WORTHWHILE_SAVING: u64 = 64;
 
+/// A function's fixed allocas, placed in one area. Those that are never alive together may share bytes.
 pub struct StackLayout {
     /// A multiple of `align`.
     pub size: u64,
+    /// The area's alignment in bytes.
     pub align: u64,
     /// Sorted by alloca.
     slots: Vec<Slot>,
@@ -33,6 +35,7 @@ pub(crate) fn fixed_size(module: &Module, body: &Body, op: &Op) -> Option<u64> {
 }
 
 impl StackLayout {
+    /// Places the allocas, or refuses an area beyond [`limits::FRAME_BYTES`].
     pub fn new(module: &Module, body: &Body, cfg: &Cfg) -> Result<Self> {
         let mut slots = Vec::new();
         for inst in body.block(Block(0)) {

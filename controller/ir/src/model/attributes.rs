@@ -9,6 +9,7 @@ use crate::Type;
 pub struct Align(u8);
 
 impl Align {
+    /// Any address.
     pub const ONE: Self = Self(0);
 
     /// `None` unless `bytes` is a power of two up to LLVM's limit of 4 GiB.
@@ -16,10 +17,11 @@ impl Align {
         bytes.is_power_of_two().then_some(bytes.trailing_zeros().into()).and_then(Self::from_log2)
     }
 
-    pub fn from_log2(log2: u64) -> Option<Self> {
+    pub(crate) fn from_log2(log2: u64) -> Option<Self> {
         (log2 <= 32).then_some(Self(log2 as u8))
     }
 
+    /// A power of two.
     pub fn bytes(self) -> u64 {
         1 << self.0
     }
@@ -30,32 +32,55 @@ impl Align {
 pub struct CallConv(pub u16);
 
 impl CallConv {
+    /// `ccc`, the default.
     pub const C: Self = Self(0);
+    /// `fastcc`.
     pub const FAST: Self = Self(8);
+    /// `coldcc`.
     pub const COLD: Self = Self(9);
+    /// `preserve_mostcc`.
     pub const PRESERVE_MOST: Self = Self(14);
+    /// `preserve_allcc`.
     pub const PRESERVE_ALL: Self = Self(15);
+    /// `swiftcc`.
     pub const SWIFT: Self = Self(16);
+    /// `cxx_fast_tlscc`.
     pub const CXX_FAST_TLS: Self = Self(17);
+    /// `tailcc`.
     pub const TAIL: Self = Self(18);
+    /// `swifttailcc`.
     pub const SWIFT_TAIL: Self = Self(20);
+    /// `preserve_nonecc`.
     pub const PRESERVE_NONE: Self = Self(21);
+    /// `x86_64_sysvcc`.
     pub const X86_64_SYSV: Self = Self(78);
+    /// `win64cc`.
     pub const WIN64: Self = Self(79);
+    /// `x86_vectorcallcc`.
     pub const X86_VECTOR_CALL: Self = Self(80);
+    /// `x86_regcallcc`.
     pub const X86_REG_CALL: Self = Self(92);
 }
 
 bitflags::bitflags! {
+    /// The attributes of a function as a whole, on its header or on a call.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct FunctionFlags: u32 {
+        /// `alwaysinline`.
         const ALWAYS_INLINE = 1;
+        /// `noinline`.
         const NO_INLINE = 1 << 1;
+        /// `cold`.
         const COLD = 1 << 2;
+        /// `noreturn`.
         const NO_RETURN = 1 << 3;
+        /// `nounwind`.
         const NO_UNWIND = 1 << 4;
+        /// `returns_twice`.
         const RETURNS_TWICE = 1 << 5;
+        /// `naked`.
         const NAKED = 1 << 6;
+        /// `strictfp`.
         const STRICT_FP = 1 << 7;
         /// `"disable-tail-calls"="true"`.
         const NO_TAIL_CALLS = 1 << 8;
@@ -77,17 +102,26 @@ bitflags::bitflags! {
         const NAMED_TRAP = 1 << 16;
     }
 
+    /// The attributes of a parameter or a result that take no value.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct ParamFlags: u16 {
+        /// `signext`.
         const SIGN_EXTEND = 1;
+        /// `zeroext`.
         const ZERO_EXTEND = 1 << 1;
+        /// `sret`.
         const STRUCT_RETURN = 1 << 2;
+        /// `inreg`.
         const IN_REG = 1 << 3;
+        /// `nest`.
         const NEST = 1 << 4;
         /// `inalloca` or `preallocated`.
         const IN_ALLOCA = 1 << 5;
+        /// `swiftself`.
         const SWIFT_SELF = 1 << 6;
+        /// `swifterror`.
         const SWIFT_ERROR = 1 << 7;
+        /// `swiftasync`.
         const SWIFT_ASYNC = 1 << 8;
         /// `immarg`.
         const IMMEDIATE = 1 << 9;
@@ -101,7 +135,7 @@ impl FunctionFlags {
     }
 
     /// The flags that the attribute `"key"="value"` stands for.
-    pub fn from_string_attribute(key: &[u8], value: &[u8]) -> Self {
+    pub(crate) fn from_string_attribute(key: &[u8], value: &[u8]) -> Self {
         let feature = |name: &[u8]| match name {
             b"+avx" | b"+avx2" => Self::AVX,
             b"+fma" => Self::AVX | Self::FMA,
@@ -120,8 +154,10 @@ impl FunctionFlags {
     }
 }
 
+/// How one parameter or argument is passed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ParamAttrs {
+    /// Its attributes other than `byval` and `align`.
     pub flags: ParamFlags,
     /// The type that a `byval` pointer's copy has.
     pub by_value: Option<Type>,
@@ -132,13 +168,16 @@ pub struct ParamAttrs {
 /// The attributes of a function or of one call.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Attributes {
+    /// Those of the function as a whole.
     pub function: FunctionFlags,
+    /// Those of its result.
     pub result: ParamFlags,
     /// By position, ending with the last that has any. `None` when none has, as is usual.
     pub params: Option<Arc<[ParamAttrs]>>,
 }
 
 impl Attributes {
+    /// Those of one parameter, counting from 0. Past the last, there are none.
     #[inline]
     pub fn param(&self, index: usize) -> ParamAttrs {
         self.params.as_ref().and_then(|params| params.get(index)).copied().unwrap_or_default()

@@ -10,11 +10,13 @@ macro_rules! ids {
         pub struct $name(pub u32);
 
         impl $name {
+            /// The id at this position in its table.
             #[inline]
             pub fn new(index: usize) -> Self {
                 Self(index as u32)
             }
 
+            /// Its position in its table.
             #[inline]
             pub fn index(self) -> usize {
                 self.0 as usize
@@ -51,12 +53,15 @@ pub struct List<T> {
 }
 
 impl<T> List<T> {
+    /// A list of nothing, good for any pool.
     pub const EMPTY: Self = Self { start: 0, len: 0, item: PhantomData };
 
+    /// How many items it has.
     pub fn len(self) -> usize {
         self.len as usize
     }
 
+    /// Whether it has no items.
     pub fn is_empty(self) -> bool {
         self.len == 0
     }
@@ -82,9 +87,10 @@ impl<T> Default for Pool<T> {
 
 /// Where a list that is being built in place begins.
 #[derive(Clone, Copy)]
-pub struct Mark(u32);
+pub(crate) struct Mark(u32);
 
 impl<T> Pool<T> {
+    /// Adds a list, by which the pool can then be indexed.
     pub fn list(&mut self, items: impl IntoIterator<Item = T>) -> List<T> {
         let mark = self.mark();
         self.0.extend(items);
@@ -92,31 +98,31 @@ impl<T> Pool<T> {
     }
 
     /// Starts a list. No other list may be added to this pool until [`Self::since`] ends it.
-    pub fn mark(&self) -> Mark {
+    pub(crate) fn mark(&self) -> Mark {
         Mark(self.0.len() as u32)
     }
 
-    pub fn reserve(&mut self, more: usize) {
+    pub(crate) fn reserve(&mut self, more: usize) {
         self.0.reserve(more);
     }
 
-    pub fn push(&mut self, item: T) {
+    pub(crate) fn push(&mut self, item: T) {
         self.0.push(item);
     }
 
-    pub fn extend_from_slice(&mut self, items: &[T])
+    pub(crate) fn extend_from_slice(&mut self, items: &[T])
     where
         T: Copy,
     {
         self.0.extend_from_slice(items);
     }
 
-    pub fn since(&self, mark: Mark) -> List<T> {
+    pub(crate) fn since(&self, mark: Mark) -> List<T> {
         List { start: mark.0, len: self.0.len() as u32 - mark.0, item: PhantomData }
     }
 
     /// Every item of every list.
-    pub fn items_mut(&mut self) -> &mut [T] {
+    pub(crate) fn items_mut(&mut self) -> &mut [T] {
         &mut self.0
     }
 }

@@ -4,7 +4,7 @@ use crate::{Error, Result};
 
 /// ABI alignments in bytes, by width in bits.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DataLayout {
+pub(crate) struct DataLayout {
     integers: Vec<(u32, u64)>,
     floats: Vec<(u32, u64)>,
     vectors: Vec<(u32, u64)>,
@@ -20,7 +20,7 @@ impl Default for DataLayout {
 }
 
 impl DataLayout {
-    pub fn parse(text: &str) -> Result<Self> {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
         if text.is_empty() {
             return Ok(Self::default());
         }

@@ -16,7 +16,7 @@ mod values;
 pub use attributes::*;
 pub use body::*;
 pub use ids::*;
-pub use layout::*;
+pub(crate) use layout::*;
 pub use level::*;
 pub use module::*;
 pub use op::*;

@@ -13,64 +13,98 @@ use crate::{
 /// The contents of a module file, such as a `Vec<u8>` or a mapping.
 pub type Source = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
+/// How a global is bound to others of its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Linkage {
+    /// The default: a strong definition, or a reference that must be resolved.
     External,
+    /// `extern_weak`: a reference that is null if nothing defines it.
     ExternWeak,
+    /// `available_externally`: a copy of a definition that lies elsewhere.
     AvailableExternally,
+    /// `linkonce`: weak, and may be dropped if unused.
     LinkOnceAny,
+    /// `linkonce_odr`: the same, and all definitions are equivalent.
     LinkOnceOdr,
+    /// `weak`: gives way to a strong definition.
     WeakAny,
+    /// `weak_odr`: the same, and all definitions are equivalent.
     WeakOdr,
+    /// `common`: a zeroed variable that merges with others.
     Common,
+    /// `appending`: an array such as `llvm.global_ctors`.
     Appending,
+    /// `internal`: local to its module, as with C's `static`.
     Internal,
+    /// `private`: local, and in no symbol table of a native build.
     Private,
 }
 
+/// A global's ELF visibility.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Visibility {
+    /// Seen by shared libraries.
     Default,
+    /// `hidden`: not exported.
     Hidden,
+    /// `protected`: exported, but never preempted.
     Protected,
 }
 
+/// What a global is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum GlobalKind {
+    /// A function, whose definition is a [`Body`].
     Function {
+        /// Its calling convention.
         conv: CallConv,
+        /// Those of its header. Each call has its own too.
         attributes: Attributes,
     },
+    /// A variable, whose definition is an [`Initializer`].
     Variable {
+        /// Whether it is read-only.
         constant: bool,
         /// Whether the initialiser is known, without decoding it, to be all zero or undefined.
         zeroed: bool,
     },
+    /// Another name for the address that its [`Initializer`] gives.
     Alias,
+    /// A function that a resolver chooses at load. Its [`Initializer`] names the resolver.
     IFunc,
 }
 
+/// The header of a function, a variable, an alias or an ifunc.
 #[derive(Clone, Debug)]
 pub struct Global {
     /// In [`Declarations::strings`]. Empty for an unnamed global such as `@0`.
     pub name: List<u8>,
+    /// Which of those it is.
     pub kind: GlobalKind,
     /// The type of what lies at its address.
     pub ty: Type,
     /// Whether it has a body or an initialiser.
     pub defined: bool,
+    /// How it is bound to others of its name.
     pub linkage: Linkage,
+    /// Whether it is exported.
     pub visibility: Visibility,
+    /// Whether each thread has its own, under any TLS model.
     pub thread_local: bool,
+    /// That of a pointer to it, usually 0.
     pub address_space: u32,
+    /// `None` if it states none.
     pub align: Option<Align>,
     /// In [`Declarations::strings`]. Empty for the default.
     pub section: List<u8>,
+    /// The group with which it is kept or dropped.
     pub comdat: Option<ComdatId>,
 }
 
+/// A group of globals that the linker keeps or drops together.
 #[derive(Clone, Debug)]
 pub struct Comdat {
+    /// In [`Declarations::strings`].
     pub name: List<u8>,
     /// False for `nodeduplicate`.
     pub deduplicate: bool,
@@ -80,9 +114,13 @@ pub struct Comdat {
 pub struct Declarations {
     /// Empty if the module states none.
     pub triple: String,
+    /// Every type so far. Decoding a body may add more.
     pub types: Types,
+    /// By [`GlobalId`].
     pub globals: Vec<Global>,
+    /// By [`ComdatId`].
     pub comdats: Vec<Comdat>,
+    /// The names of globals, sections and comdats.
     pub strings: Pool<u8>,
     /// Module-level assembly.
     pub asm: String,
@@ -114,6 +152,7 @@ pub(crate) trait Decoder: Send + Sync {
     fn global_position(&self, global: GlobalId) -> Option<Position>;
 }
 
+/// A module of IR, whose definitions are decoded on demand. It derefs to its [`Declarations`].
 pub struct Module {
     /// How much effort its code gets.
     pub level: Level,
@@ -165,20 +204,24 @@ impl Module {
         Ok(Self { level: Level::default(), name: name.into(), declarations, edits: Edits::default(), decoder })
     }
 
+    /// The name that it was read under.
     pub fn file_name(&self) -> &str {
         &self.name
     }
 
+    /// A global's name, with no `@`. An unnamed one's is empty.
     #[inline]
     pub fn name(&self, global: GlobalId) -> &[u8] {
         &self.strings[self[global].name]
     }
 
+    /// Whether a global is a function named `llvm.*`.
     #[inline]
     pub fn is_intrinsic(&self, global: GlobalId) -> bool {
         matches!(self[global].kind, GlobalKind::Function { .. }) && self.name(global).starts_with(b"llvm.")
     }
 
+    /// Every global so far. The iterator does not borrow the module.
     pub fn global_ids(&self) -> impl Iterator<Item = GlobalId> + use<> {
         (0..self.globals.len()).map(GlobalId::new)
     }

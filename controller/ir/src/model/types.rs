@@ -12,18 +12,27 @@ use rustc_hash::FxHashMap;
 
 use crate::{DataLayout, Error, Result, Type, limits};
 
+/// A floating-point format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FloatKind {
+    /// `half`: IEEE binary16.
     Half,
+    /// `bfloat`: the upper half of a `float`.
     BFloat,
+    /// `float`: IEEE binary32.
     Float,
+    /// `double`: IEEE binary64.
     Double,
+    /// `x86_fp80`: C's `long double`.
     X86Fp80,
+    /// `fp128`: IEEE binary128.
     Fp128,
+    /// `ppc_fp128`, which is read but not compiled.
     PpcFp128,
 }
 
 impl FloatKind {
+    /// Its width, without padding.
     pub fn bits(self) -> u32 {
         match self {
             Self::Half | Self::BFloat => 16,
@@ -34,6 +43,7 @@ impl FloatKind {
         }
     }
 
+    /// Its spelling in IR text.
     pub fn name(self) -> &'static str {
         match self {
             Self::Half => "half",
@@ -47,29 +57,48 @@ impl FloatKind {
     }
 }
 
+/// The structure of a type. A named struct is the same type as a literal one with its fields.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum TypeKind {
+    /// `void`.
     Void,
+    /// `label`.
     Label,
+    /// `metadata`.
     Metadata,
+    /// `token`.
     Token,
+    /// An integer of this many bits.
     Int(u32),
+    /// A floating-point number.
     Float(FloatKind),
+    /// `ptr`, or any typed pointer.
     Pointer {
+        /// Usually 0.
         address_space: u32,
     },
+    /// A vector of fixed length.
     Vector {
+        /// An integer, a float or a pointer.
         element: Type,
+        /// At least 1.
         lanes: u32,
     },
+    /// An array.
     Array {
+        /// The type of each member.
         element: Type,
+        /// How many members, which may be 0.
         len: u64,
     },
+    /// A struct with a body.
     Struct {
+        /// Their types, in order. [`TypeInfo::offsets`] has their places.
         fields: Box<[Type]>,
+        /// Whether it has no padding between fields, and an alignment of 1.
         packed: bool,
     },
+    /// The type of a function, not of a pointer to one.
     Function(Signature),
     /// A struct with no body.
     Opaque,
@@ -77,15 +106,21 @@ pub enum TypeKind {
     Foreign(Box<str>),
 }
 
+/// A function's type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Signature {
+    /// [`Type::VOID`] if it gives nothing.
     pub result: Type,
+    /// The fixed parameters.
     pub params: Box<[Type]>,
+    /// Whether more arguments may follow them.
     pub variadic: bool,
 }
 
+/// A type's structure, and its layout in bytes.
 #[derive(Debug)]
 pub struct TypeInfo {
+    /// Its structure.
     pub kind: TypeKind,
     /// Whether it can be in memory. If not, its sizes are 0.
     pub sized: bool,
@@ -93,6 +128,7 @@ pub struct TypeInfo {
     pub store_size: u64,
     /// The distance between neighbours in an array.
     pub size: u64,
+    /// Its ABI alignment under the module's data layout.
     pub align: u64,
     /// Where a struct's fields lie.
     pub offsets: Box<[u64]>,
@@ -100,9 +136,12 @@ pub struct TypeInfo {
 }
 
 macro_rules! common_types {
-    ($($id:literal $name:ident = $kind:expr;)*) => {
+    ($($id:literal $name:ident $text:literal = $kind:expr;)*) => {
         impl Type {
-            $(pub const $name: Type = Type($id);)*
+            $(
+                #[doc = concat!("`", $text, "`, which has this id in every module.")]
+                pub const $name: Type = Type($id);
+            )*
         }
 
         const COMMON: &[TypeKind] = &[$($kind),*];
@@ -110,25 +149,26 @@ macro_rules! common_types {
 }
 
 common_types! {
-    0 VOID = TypeKind::Void;
-    1 PTR = TypeKind::Pointer { address_space: 0 };
-    2 I1 = TypeKind::Int(1);
-    3 I8 = TypeKind::Int(8);
-    4 I16 = TypeKind::Int(16);
-    5 I32 = TypeKind::Int(32);
-    6 I64 = TypeKind::Int(64);
-    7 FLOAT = TypeKind::Float(FloatKind::Float);
-    8 DOUBLE = TypeKind::Float(FloatKind::Double);
-    9 I128 = TypeKind::Int(128);
-    10 HALF = TypeKind::Float(FloatKind::Half);
-    11 BFLOAT = TypeKind::Float(FloatKind::BFloat);
-    12 X86_FP80 = TypeKind::Float(FloatKind::X86Fp80);
-    13 FP128 = TypeKind::Float(FloatKind::Fp128);
-    14 LABEL = TypeKind::Label;
-    15 METADATA = TypeKind::Metadata;
-    16 TOKEN = TypeKind::Token;
+    0 VOID "void" = TypeKind::Void;
+    1 PTR "ptr" = TypeKind::Pointer { address_space: 0 };
+    2 I1 "i1" = TypeKind::Int(1);
+    3 I8 "i8" = TypeKind::Int(8);
+    4 I16 "i16" = TypeKind::Int(16);
+    5 I32 "i32" = TypeKind::Int(32);
+    6 I64 "i64" = TypeKind::Int(64);
+    7 FLOAT "float" = TypeKind::Float(FloatKind::Float);
+    8 DOUBLE "double" = TypeKind::Float(FloatKind::Double);
+    9 I128 "i128" = TypeKind::Int(128);
+    10 HALF "half" = TypeKind::Float(FloatKind::Half);
+    11 BFLOAT "bfloat" = TypeKind::Float(FloatKind::BFloat);
+    12 X86_FP80 "x86_fp80" = TypeKind::Float(FloatKind::X86Fp80);
+    13 FP128 "fp128" = TypeKind::Float(FloatKind::Fp128);
+    14 LABEL "label" = TypeKind::Label;
+    15 METADATA "metadata" = TypeKind::Metadata;
+    16 TOKEN "token" = TypeKind::Token;
 }
 
+/// A module's types, which a [`Type`] indexes. It grows through `&self`, on any thread.
 pub struct Types {
     layout: DataLayout,
     infos: boxcar::Vec<TypeInfo>,
@@ -145,7 +185,7 @@ impl Index<Type> for Types {
 }
 
 impl Types {
-    pub fn new(layout: DataLayout) -> Self {
+    pub(crate) fn new(layout: DataLayout) -> Self {
         let mut types = Self { layout, infos: boxcar::Vec::new(), ids: RwLock::default() };
         let mut ids = FxHashMap::with_capacity_and_hasher(COMMON.len(), Default::default());
         for kind in COMMON {
@@ -166,6 +206,7 @@ impl Types {
         Ok(*ids.entry(kind).or_insert_with(|| Type::new(self.infos.push(info))))
     }
 
+    /// The integer type of this width.
     #[inline]
     pub fn int(&self, bits: u32) -> Result<Type> {
         match bits {
@@ -178,6 +219,7 @@ impl Types {
         }
     }
 
+    /// The vector type with these lanes.
     pub fn vector(&self, element: Type, lanes: u32) -> Result<Type> {
         self.intern(TypeKind::Vector { element, lanes })
     }
@@ -188,16 +230,19 @@ impl Types {
         self.lanes(shape).map_or(Ok(scalar), |lanes| self.vector(scalar, lanes))
     }
 
+    /// A type's structure.
     #[inline]
     pub fn kind(&self, ty: Type) -> &TypeKind {
         COMMON.get(ty.index()).unwrap_or_else(|| &self[ty].kind)
     }
 
+    /// Whether a value of the type can be in memory.
     #[inline]
     pub fn is_sized(&self, ty: Type) -> bool {
         (Type::PTR..=Type::FP128).contains(&ty) || self[ty].sized
     }
 
+    /// The length of a vector. Other types have none.
     #[inline]
     pub fn lanes(&self, ty: Type) -> Option<u32> {
         if let TypeKind::Vector { lanes, .. } = *self.kind(ty) { Some(lanes) } else { None }
@@ -209,11 +254,13 @@ impl Types {
         if let TypeKind::Vector { element, .. } = *self.kind(ty) { element } else { ty }
     }
 
+    /// The width of an integer. Other types, vectors included, have none.
     #[inline]
     pub fn int_bits(&self, ty: Type) -> Option<u32> {
         if let TypeKind::Int(bits) = *self.kind(ty) { Some(bits) } else { None }
     }
 
+    /// The parts of a function type.
     #[inline]
     pub fn signature(&self, ty: Type) -> Option<&Signature> {
         if let TypeKind::Function(signature) = self.kind(ty) { Some(signature) } else { None }
