@@ -1,6 +1,6 @@
 //! LLVM IR to CLIF, and initialisers to bytes. LLVM's semantics and the C ABI are written down here and nowhere else.
 //!
-//! [`function`] walks a body, [`ops`] computes with values of any type, and [`abi`] passes them.
+//! `function` walks a body, `ops` computes with values of any type, and `abi` passes them.
 
 mod abi;
 mod builder;
