@@ -33,8 +33,11 @@ pub fn compile_source(path: &Path, level: u8, options: &Options) -> Result<Optio
         _ => return Ok(None),
     }
     if options.untrusted {
-        let why = "untrusted source, whose compiler could read any file; compile it to IR or an object first";
-        return Err(farjit_ir::Error::unsupported(why).in_file(&path.display().to_string()).into());
+        let why =
+            "untrusted source is refused, as its compiler could read any file; compile it to IR or an object first";
+        return Err(farjit_ir::Error::new(farjit_ir::ErrorKind::Unsupported, why)
+            .in_file(&path.display().to_string())
+            .into());
     }
     // Both compilers would take these for a flag or a file of flags.
     let misleading = matches!(path.as_os_str().as_encoded_bytes(), [b'-' | b'@', ..]);

@@ -150,6 +150,10 @@ fn the_size_is_bounded() {
     }
     assert_eq!([run(3 * BLOCKS - 1, BLOCKS * 4096), run(0, BLOCKS * 4096)], [1, 0], "the oldest go first");
     assert_eq!([run(100, 0), run(100, 0)], [0, 0], "a full cache takes nothing");
+
+    let info = |limit| finish(scratch.farjit("cache info").env("FARJIT_CACHE_LIMIT", limit));
+    assert!(info("2K").stdout.ends_with("limit: 2048\n"));
+    info("plenty").fails_with("FARJIT_CACHE_LIMIT");
 }
 
 fn concurrent_runs_agree() {

@@ -81,3 +81,11 @@ fn help_names_every_command() {
     let commands = [":call ", ":print ", ":load ", ":list ", ":unload ", ":undo ", ":help ", ":quit "];
     assert!(commands.iter().all(|command| help.contains(command)), "{help}");
 }
+
+#[test]
+fn every_kind_of_line_end_will_do() {
+    for end in ["\n", "\r\n", "\r"] {
+        let input = ["; a comment", "define i32 @f() { ret i32 1 }", ":call f", ""].join(end);
+        assert_eq!(run(&snippet(""), &input), ("1\n".into(), String::new()), "{end:?}");
+    }
+}

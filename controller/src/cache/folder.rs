@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::store::{CacheKey, EntryKind, ObjectCache};
+use crate::Error;
 
 const DEFAULT_LIMIT: u64 = 512 << 20;
 /// Files are counted in whole blocks, as they lie on a disk.
@@ -53,17 +54,21 @@ struct Entry {
 
 impl Cache {
     /// The cache in `folder`, or else in `$FARJIT_CACHE_DIR`, or else in the user's XDG cache folder, if there is one.
-    /// `$FARJIT_CACHE_LIMIT` sets its limit.
-    pub fn from_environment(folder: Option<PathBuf>) -> Option<Self> {
+    /// `$FARJIT_CACHE_LIMIT` sets its limit, and it is an error if that is no size.
+    pub fn from_environment(folder: Option<PathBuf>) -> crate::Result<Option<Self>> {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let caches = || {
             variable("XDG_CACHE_HOME")
                 .filter(|path| path.is_absolute())
                 .or_else(|| Some(variable("HOME")?.join(".cache")))
         };
-        let folder = folder.or_else(|| variable("FARJIT_CACHE_DIR")).or_else(|| Some(caches()?.join("farjit")))?;
-        let limit = env::var("FARJIT_CACHE_LIMIT").ok().and_then(|bytes| bytes.parse().ok());
-        Some(Self { folder, limit: limit.unwrap_or(DEFAULT_LIMIT) })
+        let folder = folder.or_else(|| variable("FARJIT_CACHE_DIR")).or_else(|| Some(caches()?.join("farjit")));
+        let size = |text: PathBuf| {
+            let size = parse_size::Config::new().with_binary().parse_size(text.as_os_str().as_encoded_bytes());
+            size.map_err(|_| Error::Misuse(format!("FARJIT_CACHE_LIMIT is {text:?}; give a size such as 256M or 2G")))
+        };
+        let limit = variable("FARJIT_CACHE_LIMIT").map_or(Ok(DEFAULT_LIMIT), size)?;
+        Ok(folder.map(|folder| Self { folder, limit }))
     }
 
     /// Counts the entries.

@@ -430,6 +430,12 @@ impl<'a> Lexer<'a> {
         let found = match self.rest() {
             [] => "the end of the file".into(),
             [b'/', b'*', ..] => "a comment that never ends".into(),
+            // It may look like a space or a quote, or be invisible.
+            rest @ [0x80..=0xff, ..]
+                if let Some(first) = rest.utf8_chunks().next().and_then(|it| it.valid().chars().next()) =>
+            {
+                format!("`{first}` (U+{:04X})", u32::from(first))
+            }
             _ => format!("`{}`", self.spelling(self.pos)),
         };
         self.error(self.pos, format!("expected {what}, found {found}"))

@@ -16,7 +16,7 @@ pub enum CacheCommand {
 
 pub fn manage(command: &CacheCommand) -> Result<ExitCode> {
     let no_folder = || Error::io("find the cache", io::Error::other("set FARJIT_CACHE_DIR, XDG_CACHE_HOME or HOME"));
-    let cache = Cache::from_environment(None).ok_or_else(no_folder)?;
+    let cache = Cache::from_environment(None)?.ok_or_else(no_folder)?;
     let (Cache { folder, limit }, action) = (&cache, format!("use {}", cache.folder.display()));
     let done = match command {
         CacheCommand::Clear => cache.clear(),

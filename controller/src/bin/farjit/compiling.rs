@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
-use farjit::{Cache, Cpu, Options, Partition, Tier};
+use farjit::{Cache, Cpu, Options, Partition, Result, Tier};
 
 pub const DEFAULT_LEVEL: u8 = 2;
 
@@ -16,7 +16,7 @@ pub struct Compiling {
     /// 0 is --tier=baseline and 3 is --tier=optimised. Source files are compiled at this level
     #[arg(short = 'O', value_name = "LEVEL", default_value_t = DEFAULT_LEVEL, value_parser = clap::value_parser!(u8).range(..=3))]
     pub level: u8,
-    /// Compile everything before the program starts
+    /// Compile everything before any of it runs
     #[arg(long, alias = "disable-lazy-compilation")]
     eager: bool,
     /// Compile no function before it is called
@@ -64,9 +64,10 @@ enum TierName {
 }
 
 impl Compiling {
-    pub fn options(&self) -> Options {
+    pub fn options(&self) -> Result<Options> {
         let defaults = Options::default();
-        Options {
+        let cache = if self.no_cache { None } else { Cache::from_environment(self.object_cache_dir.clone())? };
+        Ok(Options {
             tier: match (self.tier, self.level) {
                 (Some(TierName::Baseline), _) | (None, 0) => Tier::Baseline,
                 (Some(TierName::Optimised), _) | (None, 3) => Tier::Optimised,
@@ -83,11 +84,8 @@ impl Compiling {
             cpu: Cpu { name: self.mcpu.clone(), features: self.mattr.clone() },
             triple: self.mtriple.clone(),
             library_symbols: !self.no_process_syms,
-            cache: (!self.no_cache)
-                .then(|| Cache::from_environment(self.object_cache_dir.clone()))
-                .flatten()
-                .map(|cache| Arc::new(cache) as _),
+            cache: cache.map(|cache| Arc::new(cache) as _),
             ..Options::default()
-        }
+        })
     }
 }

@@ -104,7 +104,7 @@ pub fn run(arguments: &Run) -> Result<ExitCode> {
     let options = Options {
         untrusted: sandbox.is_some(),
         debugging: arguments.debugging.options(),
-        ..arguments.compiling.options()
+        ..arguments.compiling.options()?
     };
     // Reading may wait for a terminal or a compiler, and until it is done Ctrl-C is for this process.
     let read = |(path, namespace)| input::read(path, namespace, arguments.compiling.level, &options);

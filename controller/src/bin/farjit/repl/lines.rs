@@ -16,68 +16,71 @@ pub enum Line {
     End,
 }
 
-pub enum Lines {
-    Terminal(Box<Terminal>),
-    Plain,
+pub struct Lines {
+    terminal: Option<Terminal>,
+    /// The rest of what was last read, such as a paste.
+    waiting: VecDeque<String>,
 }
 
-pub struct Terminal {
+struct Terminal {
     editor: DefaultEditor,
     history: Option<PathBuf>,
-    /// The rest of a paste.
-    waiting: VecDeque<String>,
 }
 
 impl Lines {
     pub fn open() -> io::Result<Self> {
         if !io::stdin().is_terminal() {
-            return Ok(Self::Plain);
+            return Ok(Self { terminal: None, waiting: VecDeque::new() });
         }
         let config = Config::builder().auto_add_history(true).max_history_size(1000).map_err(io::Error::other)?;
         let mut editor = DefaultEditor::with_config(config.build()).map_err(io::Error::other)?;
         // A session without its history is still a session.
         let history = history_file();
         history.iter().for_each(|file| _ = editor.load_history(file));
-        Ok(Self::Terminal(Terminal { editor, history, waiting: VecDeque::new() }.into()))
+        Ok(Self { terminal: Some(Terminal { editor, history }), waiting: VecDeque::new() })
     }
 
     pub fn is_terminal(&self) -> bool {
-        matches!(self, Self::Terminal(_))
+        self.terminal.is_some()
     }
 
     /// Whether the next line has to wait for a person.
     pub fn would_prompt(&self) -> bool {
-        matches!(self, Self::Terminal(terminal) if terminal.waiting.is_empty())
+        self.is_terminal() && self.waiting.is_empty()
     }
 
     pub fn next(&mut self, prompt: &str) -> io::Result<Line> {
-        let Self::Terminal(terminal) = self else {
-            let mut line = Vec::new();
-            let length = io::stdin().lock().read_until(b'\n', &mut line)?;
-            return Ok(if length == 0 {
-                Line::End
-            } else {
-                Line::Text(String::from_utf8_lossy(line.trim_ascii_end()).into())
-            });
-        };
-        if terminal.waiting.is_empty() {
-            match terminal.editor.readline(prompt) {
-                Ok(text) => terminal.waiting.extend(text.lines().map(String::from)),
-                Err(ReadlineError::Interrupted) => return Ok(Line::Cancelled),
-                Err(ReadlineError::Eof) => return Ok(Line::End),
-                Err(ReadlineError::Io(error)) if error.kind() == io::ErrorKind::InvalidData => {
-                    return Ok(Line::Cancelled);
-                }
-                Err(error) => return Err(io::Error::other(error)),
+        if self.waiting.is_empty() {
+            match self.terminal.as_mut().map_or_else(read_plain, |terminal| terminal.read(prompt))? {
+                Line::Text(text) => self.waiting.extend(text.lines().flat_map(|it| it.split('\r')).map(String::from)),
+                other => return Ok(other),
             }
         }
-        Ok(Line::Text(terminal.waiting.pop_front().unwrap_or_default()))
+        Ok(Line::Text(self.waiting.pop_front().unwrap_or_default()))
     }
 
     /// Drops what is left of a paste.
     pub fn cancel(&mut self) {
-        if let Self::Terminal(terminal) = self {
-            terminal.waiting.clear();
+        if self.is_terminal() {
+            self.waiting.clear();
+        }
+    }
+}
+
+fn read_plain() -> io::Result<Line> {
+    let mut line = Vec::new();
+    let length = io::stdin().lock().read_until(b'\n', &mut line)?;
+    Ok(if length == 0 { Line::End } else { Line::Text(String::from_utf8_lossy(line.trim_ascii_end()).into()) })
+}
+
+impl Terminal {
+    fn read(&mut self, prompt: &str) -> io::Result<Line> {
+        match self.editor.readline(prompt) {
+            Ok(text) => Ok(Line::Text(text)),
+            Err(ReadlineError::Interrupted) => Ok(Line::Cancelled),
+            Err(ReadlineError::Eof) => Ok(Line::End),
+            Err(ReadlineError::Io(error)) if error.kind() == io::ErrorKind::InvalidData => Ok(Line::Cancelled),
+            Err(error) => Err(io::Error::other(error)),
         }
     }
 }

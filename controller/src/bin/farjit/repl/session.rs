@@ -106,7 +106,7 @@ impl Session {
         let input = if shares_input { Stream::Inherit } else { Stream::Null };
         let streams = [input, Stream::Descriptor(Arc::clone(&output.for_program)), Stream::Inherit];
         let launch = Launch { args: vec!["farjit-repl".into()], streams, ..Launch::default() };
-        let options = compiling.options();
+        let options = compiling.options()?;
         let executor = Executor::start(&options, &launch)?;
         let (added, level, checkpoint) = (Vec::new(), compiling.level, None);
         let mut session = Self {

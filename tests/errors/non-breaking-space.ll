@@ -1,0 +1,2 @@
+; error: (U+00A0)
+@answer = global i32 42
