@@ -9,6 +9,7 @@ use farjit_link::{Program, SharedLibrary};
 use farjit_protocol::{self as protocol, Reply, Request, Supervisor};
 use rustc_hash::FxHashSet;
 
+use crate::cache::Session;
 use crate::load::Target;
 use crate::stats::Count;
 use crate::{Error, Result, Stats, tools};
@@ -113,20 +114,27 @@ fn may_wait(path: &Path, executor: &dyn Supervisor) -> bool {
 pub fn import(program: &mut Program, target: Target<'_>, stats: &Stats) -> Result<()> {
     let may_need_rust = target.options.library_symbols && !target.options.untrusted && program.unasked().any(is_rust);
     bind_imports(program, target, stats)?;
-    if may_need_rust && program.unfound().any(is_rust) {
-        load_rust_library(target.executor, stats)?;
-        program.look_again();
-        bind_imports(program, target, stats)?;
+    // A mangled name sorts first, and its hash tells one build of the library from another.
+    let Some(name) = program.unfound().filter(|name| may_need_rust && is_rust(name)).min().map(<[u8]>::to_vec) else {
+        return Ok(());
+    };
+    let cache = Session::open(target).filter(|_| name.starts_with(b"_"));
+    let known = cache.as_ref().and_then(|cache| cache.find_library(&name)).filter(|path| path.is_file());
+    let path = known.clone().map_or_else(tools::rust_library, Ok)?;
+    load_rust_library(&path, target.executor, stats)?;
+    program.look_again();
+    bind_imports(program, target, stats)?;
+    if let Some(cache) = cache.filter(|_| known.is_none() && program.unfound().all(|other| other != name)) {
+        cache.save_library(&name, &path);
     }
     Ok(())
 }
 
 /// Another machine is sent the library, unless it has it in the same place.
-fn load_rust_library(executor: &dyn Supervisor, stats: &Stats) -> Result<()> {
-    let path = tools::rust_library()?;
-    match ask(executor, vec![load(&path)], stats) {
+fn load_rust_library(path: &Path, executor: &dyn Supervisor, stats: &Stats) -> Result<()> {
+    match ask(executor, vec![load(path)], stats) {
         Err(protocol::Error::Refused(_)) if executor.is_remote() => {
-            let image = std::fs::read(&path).map_err(|error| Error::io(&format!("read {}", path.display()), error))?;
+            let image = std::fs::read(path).map_err(|error| Error::io(&format!("read {}", path.display()), error))?;
             ask(executor, vec![Request::LoadImage(image)], stats)?
         }
         replies => replies?,

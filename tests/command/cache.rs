@@ -13,6 +13,7 @@ trials![
     hot_code_starts_optimised,
     an_edit_costs_only_what_it_changed_or_was_inlined_into,
     assembled_functions_are_compiled_again,
+    rustc_is_asked_once_for_its_library,
     damage_costs_only_time,
     a_folder_that_cannot_be_written_costs_only_time,
     entries_are_private_and_others_are_not_trusted,
@@ -102,6 +103,15 @@ int main(int argc, char **argv) { return seven(argc); }"#;
     scratch.write("x.c", source).tool(&clang(), "-c -emit-llvm x.c").run("x.bc").exits(7);
     let warm = scratch.run("--stats x.bc").exits(7);
     assert_eq!([warm.stat("restored from the cache"), warm.stat("functions compiled")], [1, 1]);
+}
+
+fn rustc_is_asked_once_for_its_library() {
+    let scratch = Scratch::new();
+    scratch.write("main.rs", r#"fn main() { println!("{}", 6 * 7) }"#).tool("rustc", "--emit=llvm-bc main.rs");
+    let without_rustc = || finish(scratch.farjit("run main.bc").env("RUSTC", "absent"));
+    without_rustc().fails_with("`absent` is not installed");
+    scratch.run("main.bc").prints("42\n");
+    without_rustc().prints("42\n");
 }
 
 fn damage_costs_only_time() {

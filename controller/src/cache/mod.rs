@@ -9,6 +9,7 @@ mod function;
 mod store;
 
 use std::hash::{Hash, Hasher};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
@@ -73,6 +74,19 @@ impl Session {
 
     pub fn save_program(&self, key: Key, functions: &[(SymbolRef, &Code)]) {
         self.store(EntryKind::Program, key, &functions);
+    }
+
+    /// Where the library that defines `symbol` was last found.
+    pub fn find_library(&self, symbol: &[u8]) -> Option<PathBuf> {
+        self.load(EntryKind::Program, self.library_key(symbol))
+    }
+
+    pub fn save_library(&self, symbol: &[u8], path: &Path) {
+        self.store(EntryKind::Program, self.library_key(symbol), &path);
+    }
+
+    fn library_key(&self, symbol: &[u8]) -> Key {
+        key_of((self.compiler, "library", symbol))
     }
 
     pub fn module_key(&self, source: &[u8]) -> Key {
