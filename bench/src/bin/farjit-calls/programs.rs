@@ -45,7 +45,9 @@ fn plugin(file: &str, libraries: &[String]) -> Result<i32> {
 
 fn repl(file: &str, libraries: &[String]) -> Result<i32> {
     let mut repl = Command::new(env::current_exe()?.with_file_name("farjit"));
-    let mut repl = repl.arg("repl").args(libraries).arg(file).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    // The REPL loads files, and finds the system's libraries by itself.
+    let files = libraries.iter().filter(|library| library.contains('/'));
+    let mut repl = repl.arg("repl").args(files).arg(file).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     repl.stdin.take().ok_or("no pipe")?.write_all(b":call main\n")?;
     let output = String::from_utf8(repl.wait_with_output()?.stdout)?;
     let (printed, status) = output.trim_end().rsplit_once('\n').ok_or("the REPL gave no result")?;

@@ -8,7 +8,7 @@ use object::{LittleEndian as Le, SymbolIndex, elf};
 
 use crate::program::text::{Span, Text};
 use crate::program::unit::{Body, Group, Link, Role, Symbol, Unit, Usage, Variable, is_alignment};
-use crate::{Binding, Error, Result, SectionKind, Source};
+use crate::{Binding, Error, Result, SectionKind, Source, Structor};
 
 type Header = elf::FileHeader64<Le>;
 type Rela = elf::Rela64<Le>;
@@ -16,6 +16,9 @@ type Rela = elf::Rela64<Le>;
 const SHF_X86_64_LARGE: u64 = 0x1000_0000;
 const SHN_X86_64_LCOMMON: u16 = 0xff02;
 const SHT_CREL: u32 = 0x4000_0014;
+/// `add rsp, 8; ret`, and `sub rsp, 8; jmp`: what the start files put around the code in `.init` and `.fini`.
+const FRAGMENT_EXIT: [u8; 5] = [0x48, 0x83, 0xc4, 0x08, 0xc3];
+const FRAGMENT_ENTRY: [u8; 5] = [0x48, 0x83, 0xec, 0x08, 0xe9];
 /// Names may share their text, but so much sharing would make reading them quadratic.
 const NAME_BYTES_PER_FILE_BYTE: usize = 16;
 
@@ -48,6 +51,8 @@ pub(crate) struct InputSection {
     pub is_allocated: bool,
     pub group: Option<u32>,
     contents: Range<usize>,
+    /// Stands in for the contents in the file, which it starts with.
+    extended: Option<Box<[u8]>>,
     relocations: Range<usize>,
 }
 
@@ -62,8 +67,8 @@ impl Object {
         self.bytes.get()
     }
 
-    pub fn contents(&self, section: &InputSection) -> &[u8] {
-        &self.bytes.get()[section.contents.clone()]
+    pub fn contents<'a>(&'a self, section: &'a InputSection) -> &'a [u8] {
+        section.extended.as_deref().unwrap_or_else(|| &self.bytes.get()[section.contents.clone()])
     }
 
     pub fn relocations(&self, section: &InputSection) -> impl Iterator<Item = Relocation> {
@@ -109,12 +114,13 @@ impl From<&str> for Fault {
 pub(crate) fn read(file: &str, bytes: Bytes, keeps_all: bool) -> Result<Unit> {
     let mut text = Text::default();
     let read = Reader::new(bytes.get(), &mut text).and_then(|reader| reader.read(keeps_all));
-    let Parts { sections, groups, symbols, uses_thread_locals } = read.map_err(|fault| match fault {
-        Fault::Malformed(what) => Error::malformed(file, what),
-        Fault::Unsupported(what) => Error::unsupported(file, what),
-    })?;
+    let Parts { sections, groups, symbols, constructors, destructors, uses_thread_locals } =
+        read.map_err(|fault| match fault {
+            Fault::Malformed(what) => Error::malformed(file, what),
+            Fault::Unsupported(what) => Error::unsupported(file, what),
+        })?;
     let object = Some(Arc::new(Object { bytes, sections, uses_thread_locals }));
-    Ok(Unit { file: file.into(), text, symbols, groups, object, ..Unit::default() })
+    Ok(Unit { file: file.into(), text, symbols, groups, constructors, destructors, object, ..Unit::default() })
 }
 
 #[derive(Default)]
@@ -122,6 +128,8 @@ struct Parts {
     sections: Vec<Option<InputSection>>,
     groups: Vec<Group>,
     symbols: Vec<Symbol>,
+    constructors: Vec<Structor>,
+    destructors: Vec<Structor>,
     uses_thread_locals: bool,
 }
 
@@ -198,7 +206,43 @@ impl<'a> Reader<'a> {
             let symbol = self.symbol(index, entry)?;
             self.parts.symbols.push(symbol);
         }
+        for (index, header) in self.sections.enumerate() {
+            if header.sh_flags(Le) & u64::from(elf::SHF_EXECINSTR) != 0 {
+                self.wrap_fragment(index.0, header)?;
+            }
+        }
         Ok(self.parts)
+    }
+
+    /// A native link joins all `.init` code into one function, which runs before the constructors, and all `.fini` code
+    /// into one that runs after the destructors. Here each fragment becomes a function, whose entry follows it.
+    fn wrap_fragment(&mut self, index: usize, header: &elf::SectionHeader64<Le>) -> Result<(), Fault> {
+        let (name, text) = self.name(self.section_names, header.sh_name(Le))?;
+        let Parts { sections, symbols, constructors, destructors, .. } = &mut self.parts;
+        let (list, section) = match (text, &mut sections[index]) {
+            (b".init", Some(section)) if !section.is_zeroed() => (constructors, section),
+            (b".fini", Some(section)) if !section.is_zeroed() => (destructors, section),
+            _ => return Ok(()),
+        };
+        let mut code = [&self.data[section.contents.clone()], &FRAGMENT_EXIT].concat();
+        let offset = code.len() as u64;
+        code.extend(FRAGMENT_ENTRY);
+        code.extend((code.len() as u32).wrapping_add(4).wrapping_neg().to_le_bytes());
+        (section.size, section.extended) = (code.len() as u64, Some(code.into()));
+
+        let (function, group) = (symbols.len() as u32, section.group);
+        let body = Body::InSection { section: index as u32, offset, size: 0, role: Role::Function };
+        symbols.push(Symbol {
+            name,
+            binding: Binding::Local,
+            hidden: false,
+            replaceable: false,
+            group,
+            link: Link::Own,
+            body,
+        });
+        list.push(Structor { priority: 0, function, key: Some(function) });
+        Ok(())
     }
 
     fn name(&mut self, strings: Strings<'a>, offset: u32) -> Result<(Span, &'a [u8]), Fault> {
@@ -251,17 +295,17 @@ impl<'a> Reader<'a> {
             is_allocated,
             group: None,
             contents,
+            extended: None,
             relocations: 0..0,
         }))
     }
 
-    /// Refuses what would fault, or never run.
+    /// Refuses what would fault.
     fn check_code(&mut self, header: &elf::SectionHeader64<Le>) -> Result<(), Fault> {
         let is_writable = header.sh_flags(Le) & u64::from(elf::SHF_WRITE) != 0;
         Err(Fault::Unsupported(match self.name(self.section_names, header.sh_name(Le))?.1 {
             b".note.GNU-stack" => "an executable stack, such as the address of a nested function needs",
             _ if header.sh_size(Le) == 0 => return Ok(()),
-            b".init" | b".fini" => "code in the section `.init` or `.fini`",
             _ if is_writable => "a section that is both code and writable",
             _ => return Ok(()),
         }))
