@@ -98,7 +98,7 @@ impl PluginBuilder {
         Self { initialiser: Some(name.into()), ..self }
     }
 
-    /// Keeps its compiled functions in `cache`, so that loading it again, even after an edit, is several times quicker.
+    /// Keeps its compiled functions in `cache`, so that a later load runs Cranelift only on those that have changed.
     pub fn cache(self, cache: Arc<dyn ObjectCache>) -> Self {
         Self { cache: Some(cache), ..self }
     }
