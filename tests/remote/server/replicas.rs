@@ -1,6 +1,7 @@
 //! Servers that share a store, which is a `redis-server` of the test's own.
 
 use std::net::TcpListener;
+use std::os::unix::net::UnixStream;
 
 use nix::sys::signal::{Signal, kill};
 use redis::{Commands, Connection};
@@ -44,7 +45,7 @@ impl Redis {
         let mut command = self.folder.command("redis-server");
         command.args("--bind 127.0.0.1 --unixsocket socket --logfile log".split(' ')).args(flags.split(' '));
         self.process = Some(Running::start(command.args(["--save", ""])));
-        wait_until("redis-server listens", || self.folder.path("socket").exists());
+        wait_until("redis-server listens", || UnixStream::connect(self.folder.path("socket")).is_ok());
     }
 
     fn connect(&self) -> Connection {
