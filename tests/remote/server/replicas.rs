@@ -114,7 +114,7 @@ fn a_replica_has_what_any_other_has_compiled() {
     second.stop();
     let third = redis.replica();
     third.run(&here, other).exits(3);
-    third.run(&here, "program.bc briefly").prints("stayed\n");
+    third.run(&here, "program.bc briefly").exits(0);
     let compiles = ["baseline", "loop_entry"].map(|tier| third.metric(&format!("compiles_total{{tier=\"{tier}\"}}")));
     assert_eq!(compiles, [0, 0]);
 }

@@ -41,7 +41,7 @@ fn two_hundred_clients_share_each_compile() {
 fn a_later_client_gets_loop_entries_too() {
     let (here, server) = (Scratch::with_fixture("hot-loop"), Server::start(""));
     server.run(&here, "program.bc").prints("moved\n");
-    // Whether it sees a change depends on whether the first client had all of `main` optimised before it ended.
+    // Whether it sees a change depends on what else was optimised before the first client ended.
     server.run(&here, "program.bc briefly").exits(0);
     assert_eq!(server.metric("compiles_total{tier=\"loop_entry\"}"), 1);
 }
