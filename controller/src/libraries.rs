@@ -114,8 +114,12 @@ fn may_wait(path: &Path, executor: &dyn Supervisor) -> bool {
 pub fn import(program: &mut Program, target: Target<'_>, stats: &Stats) -> Result<()> {
     let may_need_rust = target.options.library_symbols && !target.options.untrusted && program.unasked().any(is_rust);
     bind_imports(program, target, stats)?;
+    if may_need_rust { import_from_rust(program, target, stats) } else { Ok(()) }
+}
+
+fn import_from_rust(program: &mut Program, target: Target<'_>, stats: &Stats) -> Result<()> {
     // A mangled name sorts first, and its hash tells one build of the library from another.
-    let Some(name) = program.unfound().filter(|name| may_need_rust && is_rust(name)).min().map(<[u8]>::to_vec) else {
+    let Some(name) = program.unfound().filter(|name| is_rust(name)).min().map(<[u8]>::to_vec) else {
         return Ok(());
     };
     let cache = Session::open(target).filter(|_| name.starts_with(b"_"));

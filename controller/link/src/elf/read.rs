@@ -149,6 +149,8 @@ struct Reader<'a> {
     name_budget: usize,
     /// Sections may not overlap, or a small file could ask for much work.
     unclaimed: usize,
+    /// The code sections named `.init` or `.fini`, and whether each is the former.
+    fragments: Vec<(usize, bool)>,
     parts: Parts,
 }
 
@@ -183,6 +185,7 @@ impl<'a> Reader<'a> {
             symbol_names,
             name_budget,
             unclaimed,
+            fragments: Vec::new(),
             parts: Parts::default(),
         })
     }
@@ -206,31 +209,24 @@ impl<'a> Reader<'a> {
             let symbol = self.symbol(index, entry)?;
             self.parts.symbols.push(symbol);
         }
-        for (index, header) in self.sections.enumerate() {
-            if header.sh_flags(Le) & u64::from(elf::SHF_EXECINSTR) != 0 {
-                self.wrap_fragment(index.0, header)?;
-            }
+        for (index, is_init) in std::mem::take(&mut self.fragments) {
+            self.wrap_fragment(index, is_init);
         }
         Ok(self.parts)
     }
 
     /// A native link joins all `.init` code into one function, which runs before the constructors, and all `.fini` code
     /// into one that runs after the destructors. Here each fragment becomes a function, whose entry follows it.
-    fn wrap_fragment(&mut self, index: usize, header: &elf::SectionHeader64<Le>) -> Result<(), Fault> {
-        let (name, text) = self.name(self.section_names, header.sh_name(Le))?;
+    fn wrap_fragment(&mut self, index: usize, is_init: bool) {
         let Parts { sections, symbols, constructors, destructors, .. } = &mut self.parts;
-        let (list, section) = match (text, &mut sections[index]) {
-            (b".init", Some(section)) if !section.is_zeroed() => (constructors, section),
-            (b".fini", Some(section)) if !section.is_zeroed() => (destructors, section),
-            _ => return Ok(()),
-        };
+        let Some(section) = sections[index].as_mut().filter(|section| !section.is_zeroed()) else { return };
         let mut code = [&self.data[section.contents.clone()], &FRAGMENT_EXIT].concat();
         let offset = code.len() as u64;
         code.extend(FRAGMENT_ENTRY);
         code.extend((code.len() as u32).wrapping_add(4).wrapping_neg().to_le_bytes());
         (section.size, section.extended) = (code.len() as u64, Some(code.into()));
 
-        let (function, group) = (symbols.len() as u32, section.group);
+        let (function, name, group) = (symbols.len() as u32, section.name, section.group);
         let body = Body::InSection { section: index as u32, offset, size: 0, role: Role::Function };
         symbols.push(Symbol {
             name,
@@ -241,8 +237,8 @@ impl<'a> Reader<'a> {
             link: Link::Own,
             body,
         });
+        let list = if is_init { constructors } else { destructors };
         list.push(Structor { priority: 0, function, key: Some(function) });
-        Ok(())
     }
 
     fn name(&mut self, strings: Strings<'a>, offset: u32) -> Result<(Span, &'a [u8]), Fault> {
@@ -272,6 +268,9 @@ impl<'a> Reader<'a> {
             return Ok(None);
         }
         let (name, text) = self.name(self.section_names, header.sh_name(Le))?;
+        if has(elf::SHF_EXECINSTR) && matches!(text, b".init" | b".fini") {
+            self.fragments.push((self.parts.sections.len(), text == b".init"));
+        }
         let kind = match text {
             _ if !is_allocated => SectionKind::ReadOnly,
             _ if has(elf::SHF_TLS) => SectionKind::ThreadLocal,
