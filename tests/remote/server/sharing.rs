@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::process::Stdio;
 
 use super::{Server, returning, with_two_clients};
-use crate::support::{Running, Scratch, clang, finish, test_path};
+use crate::support::{Running, Scratch, clang, finish, test_path, wait_until};
 
 trials![
     two_hundred_clients_share_each_compile,
@@ -39,11 +39,15 @@ fn two_hundred_clients_share_each_compile() {
 }
 
 fn a_later_client_gets_loop_entries_too() {
-    let (here, server) = (Scratch::with_fixture("hot-loop"), Server::start(""));
-    server.run(&here, "program.bc").prints("moved\n");
-    // Whether it sees a change depends on what else was optimised before the first client ended.
-    server.run(&here, "program.bc briefly").exits(0);
-    assert_eq!(server.metric("compiles_total{tier=\"loop_entry\"}"), 1);
+    let here = Scratch::with_fixture("hot-loop");
+    // On a busy machine the first client may end before all its optimising is done.
+    wait_until("a later client sees no change of code", || {
+        let server = Server::start("");
+        server.run(&here, "program.bc").prints("moved\n");
+        let later = server.run(&here, "program.bc briefly").exits(0);
+        assert_eq!(server.metric("compiles_total{tier=\"loop_entry\"}"), 1);
+        later.stdout == "stayed\n"
+    });
 }
 
 fn each_identity_sends_a_file_once() {
